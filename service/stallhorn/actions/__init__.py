@@ -1,0 +1,1 @@
+"""What people do, whichever way it reaches us."""

@@ -1,0 +1,1 @@
+"""Airflow's REST API, versions 2 and 3."""

@@ -1,0 +1,1 @@
+"""What Airflow tells us: the event model, its identity, redaction and error signatures."""

@@ -1,0 +1,1 @@
+"""An incident as a neutral message: title, facts, deep links and repair commands."""

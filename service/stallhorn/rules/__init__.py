@@ -1,0 +1,1 @@
+"""From YAML to validated rules, and from an event to who is told."""

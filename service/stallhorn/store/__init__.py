@@ -1,0 +1,1 @@
+"""Every Redis call, and the embedded server."""

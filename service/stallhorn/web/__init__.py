@@ -1,0 +1,1 @@
+"""HTTP: ingest, the API, inbound hooks and pages."""
