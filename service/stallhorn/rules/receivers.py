@@ -1,13 +1,90 @@
-"""The `receivers` section: where messages can go."""
+"""The `receivers` section: where messages can go. No error here quotes a value, since it may be a secret."""
 
-from typing import Annotated, Literal
+import base64
+import re
+from email.utils import parseaddr
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
-from stallhorn.rules.fields import Duration, Section, Url
+from stallhorn.rules.fields import Duration, Many, Section, Url, is_unfilled
+
+_ADDRESS = re.compile(r"[\w.!#$%&'*+/=^`{|}~-]{1,64}@[a-z0-9.-]{1,253}", re.ASCII | re.IGNORECASE)
+
+
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.fullmatch(text))
+
+
+def webhook_key(secret: str) -> bytes:
+    """The signing key in a Standard Webhooks secret."""
+    encoded = secret.removeprefix("whsec_").rstrip("=")
+    return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+
+
+def _trimmed(secret: SecretStr) -> SecretStr:
+    # A secret read from a file usually ends in a line break.
+    value = secret.get_secret_value().strip()
+    if not value:
+        raise ValueError("is empty: check the variable or file that it comes from")
+    return SecretStr(value)
+
+
+def _shaped(pattern: str, complaint: str) -> AfterValidator:
+    def check(value: Any) -> Any:
+        text = value.get_secret_value() if isinstance(value, SecretStr) else value
+        if not is_unfilled(text) and not re.fullmatch(pattern, text):
+            raise ValueError(complaint)
+        return value
+
+    return AfterValidator(check)
+
+
+def _signing_secret(secret: SecretStr) -> SecretStr:
+    try:
+        usable = is_unfilled(secret.get_secret_value()) or len(webhook_key(secret.get_secret_value())) >= 16
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("must be whsec_ and at least 16 bytes in base64: echo whsec_$(openssl rand -base64 32)")
+    return secret
+
+
+def _not_a_comment(channel: object) -> object:
+    if channel is None or channel == "":
+        raise ValueError('is empty. YAML reads # as the start of a comment, so quote the name: channel: "#data-alerts"')
+    return channel
+
+
+def _mailbox(text: str) -> str:
+    if not is_unfilled(text) and not (text.isprintable() and text.count("@") == 1 and is_address(parseaddr(text)[1])):
+        raise ValueError("must be one email address, as in data@example.com or 'Data team <data@example.com>'")
+    return text
+
+
+def _base(url: str, *endings: str) -> str:
+    """The URL without whichever part of the API's own path was written after it."""
+    for ending in endings:
+        url = url.rstrip("/").removesuffix(ending)
+    return url
+
+
+def _revealed(secret: SecretStr | None) -> str:
+    return secret.get_secret_value() if secret else ""
+
+
+Secret = Annotated[SecretStr, AfterValidator(_trimmed)]
+Token = Annotated[Secret, _shaped(r"[!-~]+", "must be one word of ASCII: it holds a space or a stray character")]
+SecretUrl = Annotated[
+    Secret, _shaped(r"https?://[^\s/?#]+\S*", "must be a URL that starts with https:// or http://, with no spaces")
+]
+Mailbox = Annotated[str, AfterValidator(_mailbox)]
 
 
 class ReceiverSection(Section):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     fallback: str | None = None
     """The receiver that takes over when this one fails. Without it, `default.chat` does."""
     fallback_after: Duration = 120.0
@@ -18,26 +95,155 @@ class ReceiverSection(Section):
         return ()
 
 
+class FollowUpSection(ReceiverSection):
+    follow_ups: Annotated[int, Field(ge=0, le=1000)] = 5
+    """Where a message cannot be edited: the most that are sent between an incident's first message and its resolve."""
+
+
 class ConsoleSection(ReceiverSection):
+    """Prints each message on the service's standard output."""
+
     type: Literal["console"]
 
 
-class SlackSection(ReceiverSection):
+class SlackSection(FollowUpSection):
+    """Posts to a Slack channel, with a bot token or an incoming webhook."""
+
     type: Literal["slack"]
-    channel: str | None = None
-    token: SecretStr | None = None
-    webhook_url: SecretStr | None = None
+    channel: Annotated[
+        Annotated[str, _shaped(r"\S+", 'must be one channel, as in "#data-alerts" or C0123456789')] | None,
+        BeforeValidator(_not_a_comment),
+    ] = None
+    """A quoted name such as "#data-alerts", or a channel ID. Needed with `token`."""
+    token: (
+        Annotated[Token, _shaped(r"(?!xapp-|https?:).*", "must be the bot token, which starts with xoxb-")] | None
+    ) = None
+    """The app's bot token (xoxb-...). With it, one message per incident is edited in place."""
+    webhook_url: SecretUrl | None = None
+    """An incoming webhook, in place of `token`. It cannot edit, so changes come as follow-ups."""
     api_url: Url = "https://slack.com/api/"
-    signing_secret: SecretStr | None = None
-    app_token: SecretStr | None = None
+    """Overrides the host of Slack's Web API, as for GovSlack or a proxy."""
+    signing_secret: Token | None = None
+    """The app's signing secret. Turns on buttons, whose presses Slack sends over HTTP."""
+    app_token: (
+        Annotated[Token, _shaped(r"(?!xox).*", "must be the app-level token, which starts with xapp-")] | None
+    ) = None
+    """An app-level token (xapp-...). Turns on buttons over Socket Mode, which needs no public address."""
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if self.token and self.webhook_url:
+            raise ValueError("has both `token` and `webhook_url`: keep `token`, which can edit its messages")
+        if not self.token and not self.webhook_url:
+            raise ValueError("needs `token` and `channel`, or `webhook_url`")
+        if self.token and not self.channel:
+            raise ValueError('needs a `channel` to go with its `token`, as in channel: "#data-alerts"')
+        return self
+
+    @property
+    def api_base(self) -> str:
+        """What the SDK takes as `base_url`."""
+        url = self.api_url.rstrip("/")
+        return f"{url}/" if urlsplit(url).path.endswith("/api") else f"{url}/api/"
+
+    @property
+    def has_buttons(self) -> bool:
+        return bool(self.signing_secret or self.app_token)
+
+    def destination(self) -> tuple[str, ...]:
+        # A receipt names its own channel, and a rotated token edits the same messages.
+        return ("slack", self.api_base) if self.token else ("slack-webhook", _revealed(self.webhook_url))
 
 
 class PagerDutySection(ReceiverSection):
+    """Pages through PagerDuty's Events API v2."""
+
     type: Literal["pagerduty"]
-    routing_key: SecretStr
-    url: Url = "https://events.pagerduty.com"
+    routing_key: Token
+    """The 32-character integration key of an Events API v2 integration."""
+    url: Annotated[Url, _shaped(r"https://.*", "must start with https://, as PagerDuty's SDK sends nothing else")] = (
+        "https://events.pagerduty.com"
+    )
+    """Overrides the Events API host. In the EU it is https://events.eu.pagerduty.com."""
     ca_file: str | None = None
-    webhook_secret: SecretStr | None = None
+    """A PEM file of the certificate authorities to trust, in place of the system's."""
+    webhook_secret: Token | None = None
+    """The secret of a v3 webhook subscription, which brings back what people acknowledge and resolve in PagerDuty."""
+
+    @property
+    def api_base(self) -> str:
+        return _base(self.url, "/enqueue", "/v2")
+
+    def destination(self) -> tuple[str, ...]:
+        return ("pagerduty", self.api_base, _revealed(self.routing_key))
 
 
-AnyReceiverSection = Annotated[ConsoleSection | SlackSection | PagerDutySection, Field(discriminator="type")]
+class EmailSection(FollowUpSection):
+    """Sends mail through an SMTP server, in one thread per incident."""
+
+    type: Literal["email"]
+    host: Annotated[
+        str,
+        _shaped(
+            r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", "must be a host name alone, with no scheme or port"
+        ),
+    ]
+    """The SMTP server."""
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """By default 587, or 465 with `tls: implicit`, or 25 with `tls: none`."""
+    tls: Literal["starttls", "implicit", "none"] | None = None
+    """By default `implicit` on port 465, and otherwise `starttls`, which refuses a server that does not offer it."""
+    ca_file: str | None = None
+    """A PEM file of the certificate authorities to trust, in place of the system's."""
+    username: str | None = None
+    """The account to sign in as, if the server asks for one."""
+    password: Secret | None = None
+    """That account's password."""
+    sender: Mailbox = Field(alias="from")
+    """The address that the mail comes from."""
+    to: Annotated[Many[Mailbox], Field(min_length=1)]
+    """One address or a list."""
+
+    @model_validator(mode="after")
+    def _signs_in_safely(self) -> Self:
+        if bool(self.username) != bool(self.password):
+            raise ValueError("needs both `username` and `password`, or neither")
+        if self.password and self.tls == "none":
+            raise ValueError("would send its password unencrypted: remove `tls: none`, or the password")
+        return self
+
+    def destination(self) -> tuple[str, ...]:
+        # Whoever is on the list when it resolves is told, through whichever server.
+        return ("email",)
+
+
+class WebhookSection(FollowUpSection):
+    """Posts JSON to your own endpoint, signed as Standard Webhooks describes."""
+
+    type: Literal["webhook"]
+    url: SecretUrl
+    """Where to post. It is treated as a secret."""
+    secret: Annotated[Secret, AfterValidator(_signing_secret)]
+    """The signing secret: whsec_ and then the key in base64."""
+    ca_file: str | None = None
+    """A PEM file of the certificate authorities to trust, in place of the system's."""
+
+    def destination(self) -> tuple[str, ...]:
+        return ("webhook", _revealed(self.url))
+
+
+class AppriseSection(FollowUpSection):
+    """Reaches Teams, Discord, Telegram and others through Apprise. Needs the `apprise` extra."""
+
+    type: Literal["apprise"]
+    url: Annotated[Secret, _shaped(r"\w+://\S*", "must be one Apprise URL, as in discord://WEBHOOK_ID/WEBHOOK_TOKEN")]
+    """One Apprise URL. Give each service its own receiver, so that one's failure does not repeat another's message."""
+
+    def destination(self) -> tuple[str, ...]:
+        return ("apprise", _revealed(self.url))
+
+
+AnyReceiverSection = Annotated[
+    ConsoleSection | SlackSection | PagerDutySection | EmailSection | WebhookSection | AppriseSection,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,134 @@
+"""Slack with a bot token: one message for each notification, edited in place."""
+
+import re
+import zlib
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from stallhorn.messages.model import Delivery
+from stallhorn.receivers.base import DeliveryError, Receiver
+from stallhorn.receivers.slack_api import SlackApi
+from stallhorn.receivers.slack_blocks import NO_PREVIEWS, nudge_text, plain_content, rich_content
+from stallhorn.receivers.slack_errors import SlackRefusal
+from stallhorn.receivers.slack_lookup import PostFinder, metadata
+from stallhorn.receivers.text import one_line, tidy
+from stallhorn.rules.receivers import SlackSection
+
+MAX_PEOPLE = 1000
+_RECEIPT = re.compile(r"(\S+) (\d+\.\d+)")
+_NO_MENTIONS = {"parse": "none", "link_names": False}
+
+
+class SlackReceiver(Receiver):
+    """The receipt is the message's conversation ID and timestamp, with a space between."""
+
+    # A post a second in each channel, with short bursts allowed, and about 50 edits a minute.
+    burst = 10
+    interval_s = 1.2
+
+    def __init__(self, section: SlackSection) -> None:
+        assert section.token and section.channel
+        self._api = SlackApi(section.token.get_secret_value(), section.api_base)
+        self._finder = PostFinder(self._api)
+        self._channel = section.channel
+        self._buttons = section.has_buttons
+        self._user_ids: dict[str, str] = {}
+        self._conversation_ids: dict[str, str] = {}
+
+    async def send(self, delivery: Delivery) -> str:
+        delivery = replace(delivery, message=tidy(delivery.message), nudge=one_line(delivery.nudge, 500))
+        posted = _RECEIPT.fullmatch(delivery.receipt) if delivery.action != "open" else None
+        if not posted:
+            return await self._post(delivery, delivery.key)
+        try:
+            await self._show("chat.update", delivery, channel=posted[1], ts=posted[2])
+            if delivery.nudge:
+                await self._nudge(delivery, posted[1], posted[2])
+        except SlackRefusal as refusal:
+            if not refusal.is_about_that_message:
+                raise
+            return await self._post(delivery, f"{delivery.key} after {posted[2]}")
+        return delivery.receipt
+
+    async def diagnose(self) -> str:
+        who = await self._api.write("auth.test")
+        scopes = self._api.scopes
+        if scopes and "chat:write" not in scopes:
+            raise SlackRefusal(200, {}, "missing_scope", "chat:write")
+        found = [f"signed in to {who.get('team')} as {who.get('user')}"]
+        if "users:read.email" not in scopes:
+            found.append("direct messages need the scope users:read.email")
+        if not {"channels:history", "groups:history"} & set(scopes):
+            found.append("without a history scope, a post whose reply is lost may appear twice")
+        return one_line("; ".join([*found, f"only a test message can prove that it may post in {self._channel}"]), 500)
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def _post(self, delivery: Delivery, delivery_id: str) -> str:
+        if delivery.person:
+            try:
+                return await self._post_in(await self._user_id(delivery.person), delivery, delivery_id)
+            except DeliveryError as error:
+                if not error.permanent:
+                    raise
+                note = f"Meant for {one_line(delivery.person, 250)}, who could not be told directly. {error}."
+                delivery = replace(delivery, message=replace(delivery.message, notes=(note, *delivery.message.notes)))
+        return await self._post_in(self._channel, delivery, delivery_id)
+
+    async def _post_in(self, channel: str, delivery: Delivery, delivery_id: str) -> str:
+        if delivery.unsure_since is not None:
+            conversation = self._conversation_ids.get(channel, channel)
+            if found := await self._finder.find(conversation, delivery_id, delivery.unsure_since):
+                try:
+                    # The incident may have moved on since that attempt.
+                    await self._show("chat.update", delivery, channel=found[0], ts=found[1])
+                    return " ".join(found)
+                except SlackRefusal as refusal:
+                    if not refusal.is_about_that_message:
+                        raise
+        reply = await self._show(
+            "chat.postMessage", delivery, channel=channel, metadata=metadata(delivery_id), **NO_PREVIEWS
+        )
+        if channel == self._channel and "channel" in reply:
+            self._conversation_ids[channel] = reply["channel"]
+        return f"{reply.get('channel', channel)} {reply.get('ts')}"
+
+    async def _show(self, method: str, delivery: Delivery, **where: Any) -> dict[str, Any]:
+        try:
+            content = rich_content(delivery.message, delivery.key, buttons=self._buttons)
+            return await self._api.write(method, **where, **content, **_NO_MENTIONS)
+        except SlackRefusal as refusal:
+            if not refusal.is_about_content:
+                raise
+        where.pop("metadata", None)
+        return await self._api.write(method, **where, **plain_content(delivery.message), **_NO_MENTIONS)
+
+    async def _nudge(self, delivery: Delivery, conversation: str, ts: str) -> None:
+        # By its words and not its version, which may have risen since the attempt that landed.
+        delivery_id = f"{delivery.key} nudge {zlib.crc32(delivery.nudge.encode()):x}"
+        since = delivery.unsure_since
+        if since is not None and await self._finder.find(conversation, delivery_id, since, thread_ts=ts):
+            return
+        reply = {"channel": conversation, "thread_ts": ts, "reply_broadcast": True, **NO_PREVIEWS, **_NO_MENTIONS}
+        text = nudge_text(delivery.message, delivery.nudge)
+        try:
+            await self._api.write("chat.postMessage", text=text, metadata=metadata(delivery_id), **reply)
+        except SlackRefusal as refusal:
+            if not refusal.is_about_content:
+                raise
+            await self._api.write("chat.postMessage", text=text, **reply)
+
+    async def _user_id(self, address: str) -> str:
+        address = one_line(address, 320).lower()
+        if address not in self._user_ids:
+            found = await self._api.read("users.lookupByEmail", email=address)
+            if len(self._user_ids) >= MAX_PEOPLE:
+                self._user_ids.clear()
+            with suppress(KeyError, TypeError):
+                self._user_ids[address] = found["user"]["id"]
+        if address not in self._user_ids:
+            raise SlackRefusal(200, {}, "users_not_found")
+        return self._user_ids[address]

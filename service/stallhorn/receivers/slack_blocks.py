@@ -1,0 +1,154 @@
+"""A message in Slack's Block Kit."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from stallhorn.messages.model import Message
+from stallhorn.receivers.plain import short_text
+from stallhorn.receivers.text import cut, headline, keep_commands, labelled_facts
+
+Block = dict[str, Any]
+
+MAX_SECTION = 3000
+SILENCES = {"1h": "1 hour", "4h": "4 hours", "24h": "24 hours"}
+NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
+
+_FENCE = "```"
+_REPAIR = "*To repair*"
+_STATE_ICONS = {"acknowledged": ":eyes:", "resolved": ":white_check_mark:"}
+_KIND_ICONS = {"retry": ":repeat:", "deadline": ":alarm_clock:", "success": ":white_check_mark:"}
+_SEVERITY_ICONS = {
+    "critical": ":rotating_light:",
+    "error": ":red_circle:",
+    "warning": ":warning:",
+    "info": ":information_source:",
+}
+# Slack has no escape for its markup, so a mark that could open some is swapped for one that looks like it.
+# One inside a word opens nothing, which leaves names such as load_orders as they are.
+_OPENER = re.compile(r"[*`]|(?<!\w)(?:_(?=.*_(?![^\W_]))|~(?=.*~)|:(?=[a-z0-9_+-]+:))")
+_LOOKALIKES = {"*": "∗", "_": "＿", "~": "∼", "`": "ˋ", ":": "꞉"}
+
+
+def rich_content(message: Message, key: str, *, buttons: bool) -> dict[str, Any]:
+    """`text` and `blocks` for a tidy message."""
+    commands = _pasteable(message.commands)
+    message = keep_commands(message, commands)
+    resolved = message.state == "resolved"
+    icon = _STATE_ICONS.get(message.state) or _KIND_ICONS.get(message.kind) or _SEVERITY_ICONS[message.severity]
+    facts = (f"*{_literal(label, 60)}:* {_literal(value, 320)}" for label, value in labelled_facts(message))
+    sections = (
+        f"{icon} *{_literal(message.title, 600)}*\n{_literal(message.status, 600)}".strip(),
+        _joined(facts, "  ·  ", 1500),
+        _code(_first_lines(message.error, 2 if resolved else 8), 1000),
+        "" if resolved or not message.log_tail else f"*End of the log*\n{_code(_last_lines(message.log_tail), 1200)}",
+        _problems(message),
+        _joined((_link(link.url, link.label) for link in message.links), "  ·  ", MAX_SECTION),
+        _joined((_literal(note, 1000) for note in message.notes), "\n", 1500),
+        "\n".join([_REPAIR, *(_fenced(_escape(command)) for command in commands)]) if commands else "",
+    )
+    blocks = [
+        {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}} for text in sections if text
+    ]
+    if buttons and not resolved:
+        blocks.append({"type": "actions", "elements": _buttons(message, key)})
+    return {"text": _fit(headline(message, 400), 1000), "blocks": blocks}
+
+
+def plain_content(message: Message) -> dict[str, Any]:
+    """For when Slack refuses the blocks. The empty list removes those of a message that is being edited."""
+    texts = (_escape(short_text(message, limit)) for limit in (MAX_SECTION, MAX_SECTION // len("&amp;")))
+    return {"text": next(text for text in texts if len(text) <= MAX_SECTION), "blocks": [], "mrkdwn": False}
+
+
+def nudge_text(message: Message, nudge: str) -> str:
+    """A reply shown in the channel is also a phone's notification, so it says what it is about."""
+    return _literal(nudge if message.title in nudge else f"{nudge} — {message.title}", 1200)
+
+
+def _escape(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _fit(text: str, limit: int) -> str:
+    """Escaped, and cut to the limit without splitting an entity."""
+    return re.sub(r"&[a-z]*…$", "…", cut(_escape(text), limit))
+
+
+def _literal(text: str, limit: int) -> str:
+    return _fit(_OPENER.sub(lambda mark: _LOOKALIKES[mark[0]], text), limit)
+
+
+def _link(url: str, label: str) -> str:
+    target = _escape(url)
+    return f"<{target}|{_literal(label, 320).replace('|', '¦')}>"
+
+
+def _fenced(escaped: str) -> str:
+    return f"{_FENCE}\n{escaped}\n{_FENCE}"
+
+
+def _code(text: str, limit: int) -> str:
+    return _fenced(_fit(text.replace(_FENCE, "ˋˋˋ"), limit)) if text else ""
+
+
+def _first_lines(text: str, count: int) -> str:
+    lines = text.split("\n", count)
+    return "\n".join(lines[:count]) + (" …" if lines[count:] else "")
+
+
+def _last_lines(text: str) -> str:
+    """The end of a log is what matters, so it is cut from the front."""
+    tail = "\n".join(text.rsplit("\n", 12)[-12:])[-1200:]
+    while len(_escape(tail)) > 1200:
+        tail = tail[50:]
+    return tail
+
+
+def _fitting(parts: Iterable[str], gap: int, room: int) -> list[str]:
+    kept = []
+    for part in parts:
+        if len(part) + gap <= room:
+            kept.append(part)
+            room -= len(part) + gap
+    return kept
+
+
+def _joined(parts: Iterable[str], separator: str, limit: int) -> str:
+    return separator.join(_fitting(parts, len(separator), limit))
+
+
+def _pasteable(commands: tuple[str, ...]) -> tuple[str, ...]:
+    shown = {_fenced(_escape(command)): command for command in commands if _FENCE not in command}
+    return tuple(shown[text] for text in _fitting(shown, 1, MAX_SECTION - len(_REPAIR)))
+
+
+def _problems(message: Message) -> str:
+    rows = (
+        f"{'•' if line.failing else '✓'} {_link(line.url, line.text) if line.url else _literal(line.text, 320)}"
+        for line in message.lines
+    )
+    shown = _fitting(rows, 1, MAX_SECTION - 50)
+    unlisted = message.unlisted + len(message.lines) - len(shown)
+    return "\n".join([*shown, f"and {unlisted:,} more"] if unlisted else shown)
+
+
+def _label(text: str) -> Block:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def _buttons(message: Message, key: str) -> list[Block]:
+    def button(action_id: str, label: str, **more: str) -> Block:
+        return {"type": "button", "action_id": action_id, "text": _label(label), "value": key, **more}
+
+    options = [{"text": _label(f"For {words}"), "value": f"{key}|{duration}"} for duration, words in SILENCES.items()]
+    elements = [button("ack", "Acknowledge", style="primary")] if message.state == "open" else []
+    if message.links:
+        first = message.links[0]
+        elements.append(button("open_log", "Open log" if "log" in first.label.lower() else "Open", url=first.url))
+    if message.can_repair:
+        elements.append(button("repair", "Repair…"))
+    elements.append(
+        {"type": "static_select", "action_id": "silence", "placeholder": _label("Silence"), "options": options}
+    )
+    return [*elements, button("resolve", "Resolve")]
