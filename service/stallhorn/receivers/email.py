@@ -1,0 +1,113 @@
+"""Mail over SMTP, in one thread for each notification."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import formatdate, parseaddr
+
+import aiosmtplib
+import structlog
+
+from stallhorn.messages.model import Delivery
+from stallhorn.receivers import network
+from stallhorn.receivers.base import DeliveryError
+from stallhorn.receivers.email_html import html_body
+from stallhorn.receivers.follow_ups import FollowUpReceiver, Told
+from stallhorn.receivers.plain import plain_text
+from stallhorn.receivers.text import one_line
+from stallhorn.rules.receivers import EmailSection, is_address
+
+_SERVICE = "the mail server"
+_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
+
+
+class EmailReceiver(FollowUpReceiver):
+    # Microsoft 365, the strictest of the large providers, takes 30 messages a minute.
+    burst = 10
+    interval_s = 2.0
+
+    def __init__(self, section: EmailSection) -> None:
+        super().__init__(section.follow_ups)
+        self._section = section
+        self._tls = section.tls or ("implicit" if section.port == _PORTS["implicit"] else "starttls")
+        self._context = None if self._tls == "none" else network.tls_context(section.ca_file)
+        self._sender = parseaddr(section.sender)[1]
+        self._password = section.password.get_secret_value() if section.password else None
+
+    async def post(self, delivery: Delivery, told: Told) -> None:
+        to = (delivery.person,) if is_address(delivery.person) else self._section.to
+        mail = self._compose(delivery, told, to)
+        async with self._connected() as smtp:
+            refused, _ = await smtp.sendmail(self._sender, [parseaddr(mailbox)[1] for mailbox in to], mail.as_bytes())
+        # Sending again repeats the mail for the others, under the same Message-ID. That beats leaving one out.
+        if deferred := [address for address, reply in refused.items() if reply.code < 500]:
+            raise DeliveryError(f"{_SERVICE} cannot take mail for {', '.join(deferred)} just now")
+        if refused:
+            structlog.get_logger().warning("the mail server refused some recipients", recipients=list(refused))
+
+    async def diagnose(self) -> str:
+        async with self._connected() as smtp:
+            await smtp.noop()
+        protection = "without TLS" if self._tls == "none" else "over TLS"
+        signed_in = f" and signed in as {self._section.username}" if self._password else ""
+        return f"connected to {self._section.host} {protection}{signed_in}"
+
+    def _compose(self, delivery: Delivery, told: Told, to: tuple[str, ...]) -> EmailMessage:
+        thread = hashlib.sha256(delivery.key.encode()).hexdigest()[:32]
+        domain = self._sender.partition("@")[2]
+        mail = EmailMessage(SMTP)
+        # Gmail and Outlook start a new thread when the subject changes. An encoded word could hide a line break.
+        mail["Subject"] = ("Re: " if told.messages else "") + told.first_title.replace("=?", "= ?")
+        mail["From"] = self._section.sender
+        mail["To"] = ", ".join(to)
+        mail["Date"] = formatdate(usegmt=True)
+        mail["Auto-Submitted"] = "auto-generated"
+        if told.messages:
+            mail["In-Reply-To"] = mail["References"] = f"<{thread}@{domain}>"
+        # Mailboxes drop a repeated ID. So a retry keeps its ID, but a resolve never has that of another message.
+        step = f".{delivery.action}{delivery.version}" if told.messages or delivery.message.state == "resolved" else ""
+        mail["Message-ID"] = f"<{thread}{step}@{domain}>"
+        # Quoted-printable carries a long command as one line.
+        mail.set_content(plain_text(delivery.message), cte="quoted-printable")
+        mail.add_alternative(html_body(delivery.message), subtype="html", cte="quoted-printable")
+        return mail
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[aiosmtplib.SMTP]:
+        smtp = aiosmtplib.SMTP(
+            hostname=self._section.host,
+            port=self._section.port or _PORTS[self._tls],
+            username=self._section.username,
+            password=self._password,
+            use_tls=self._tls == "implicit",
+            start_tls=self._tls == "starttls",
+            tls_context=self._context,
+            timeout=network.TIMEOUT_S,
+        )
+        try:
+            await smtp.connect()
+            yield smtp
+            # The mail has been taken by now, whatever becomes of the goodbye.
+            with suppress(aiosmtplib.SMTPException, OSError):
+                await smtp.quit(timeout=1)
+        except (aiosmtplib.SMTPException, OSError) as error:
+            raise self._failure(error) from None
+        finally:
+            smtp.close()
+
+    def _failure(self, error: Exception) -> DeliveryError:
+        if isinstance(error, aiosmtplib.SMTPRecipientsRefused):
+            error = min(error.recipients, key=lambda refusal: refusal.code)
+        if isinstance(error, aiosmtplib.SMTPAuthenticationError):
+            return DeliveryError(
+                f"{_SERVICE} refused the username and password ({error.code})", permanent=error.code >= 500
+            )
+        if isinstance(error, aiosmtplib.SMTPResponseException):
+            said = error.message.replace(self._password, "***") if self._password else error.message
+            return DeliveryError(f"{_SERVICE} answered {error.code} {one_line(said, 200)}", permanent=error.code >= 500)
+        if isinstance(error, OSError):
+            return network.network_failure(_SERVICE, error)
+        # What is left are the library's own words, such as that the server offers no STARTTLS or AUTH.
+        return DeliveryError(f"{one_line(str(error), 200)} Check `port` and `tls`.", permanent=True)
