@@ -1,0 +1,83 @@
+"""Where Stallhorn is: two variables, or an Airflow Connection."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from airflow_provider_stallhorn.host import is_airflow_2
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+DEFAULT_CONN_ID = "stallhorn_default"
+_LOOKUP_TIMEOUT_S = 30
+
+
+class NotConfigured(Exception):
+    """The settings are missing or wrong. The message never quotes them, since they may hold the token."""
+
+
+class Endpoint:
+    def __init__(self, urls: str, token: str, airflow: str | None) -> None:
+        self.urls = [url.strip().rstrip("/") for url in urls.split(",") if url.strip()]
+        # The service's variable of the same name lists several tokens during a rotation, and takes any of them.
+        self.token = token.split(",")[0].strip()
+        self.airflow = airflow or os.environ.get("STALLHORN_AIRFLOW") or None
+        if not self.urls or not all(map(_is_plain_http, self.urls)):
+            raise NotConfigured("each URL must start with http:// or https:// and hold no user or password")
+        if not (self.token and self.token.isascii() and self.token.isprintable()):
+            raise NotConfigured("set STALLHORN_INGEST_TOKEN, or the Connection's password, to the ingest token")
+
+
+def find_endpoint(conn_id: str, loop: AbstractEventLoop | None) -> Endpoint:
+    """Call this off Airflow's own thread: a lookup there would commit and close the database session it is using."""
+    token = os.environ.get("STALLHORN_INGEST_TOKEN", "")
+    if conn_id == DEFAULT_CONN_ID and (urls := os.environ.get("STALLHORN_URL")):
+        return Endpoint(urls, token, None)
+    try:
+        connection = _get_connection(conn_id, loop)
+    except Exception as error:
+        if type(error).__name__ != "AirflowNotFoundException":
+            raise
+        raise NotConfigured(f"set the Connection {conn_id}, or STALLHORN_URL and STALLHORN_INGEST_TOKEN") from None
+    return Endpoint(_urls_of(connection), connection.password or token, connection.extra_dejson.get("airflow"))
+
+
+def _get_connection(conn_id: str, loop: AbstractEventLoop | None) -> Any:
+    if is_airflow_2():
+        from airflow.models.connection import Connection as StoredConnection
+
+        return StoredConnection.get_connection_from_secrets(conn_id)
+
+    from airflow.sdk import Connection
+
+    if loop is None:
+        return Connection.get(conn_id)
+
+    # In the triggerer, only its loop may talk to the rest of Airflow.
+    import asyncio
+
+    return asyncio.run_coroutine_threadsafe(Connection.async_get(conn_id), loop).result(_LOOKUP_TIMEOUT_S)
+
+
+def _urls_of(connection: Any) -> str:
+    host = str(connection.host or "")
+    port = f":{connection.port}" if connection.port else ""
+    if "://" in host:
+        is_bare = "," not in host and urlsplit(host.rstrip("/")).path == "" and host.count(":") == 1
+        return host.rstrip("/") + port if is_bare else host
+    # A Connection written as a URI has its path in `schema`; one made in the HTTP form has its scheme there.
+    if connection.schema in ("http", "https"):
+        return f"{connection.schema}://{host}{port}"
+    scheme = "http" if connection.conn_type == "http" else "https"
+    return f"{scheme}://{host}{port}/{connection.schema or ''}"
+
+
+def _is_plain_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and "@" not in url

@@ -1,0 +1,130 @@
+"""Airflow's tasks and runs as Stallhorn's events. Only the fields named here leave Airflow."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from typing import Any
+
+from airflow_provider_stallhorn.errors import describe
+from airflow_provider_stallhorn.host import airflow_version, read
+
+Event = dict[str, Any]
+
+_KIND_BY_STATE = {"up_for_retry": "retry", "failed": "failure", "success": "success"}
+_DEFAULT_OWNER = "airflow"
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+def run_of(ti: Any) -> Any:
+    """A task's process on Airflow 3 has a copy of the run; everywhere else it is a database row."""
+    return read(ti, "_ti_context_from_server.dag_run") or read(ti, "dag_run")
+
+
+def task_kind(ti: Any, *, has_failed: bool) -> str | None:
+    """The state decides. Without an end state, a failed try is a retry if it has tries left."""
+    state = read(ti, "state")
+    if state in _KIND_BY_STATE:
+        return _KIND_BY_STATE[state]
+    if not has_failed or state in ("skipped", "restarting"):
+        return None
+    return "retry" if 0 < (read(ti, "try_number") or 0) <= (read(ti, "max_tries") or 0) else "failure"
+
+
+def task_event(kind: str, ti: Any, error: BaseException | str | None = None, *, dag: Any = None) -> Event:
+    run = run_of(ti)
+    dag = dag or read(ti, "task.dag") or read(run, "dag")
+    task = read(ti, "task") or (read(dag, "task_dict") or {}).get(ti.task_id)
+    labels = _labels(dag, ti)
+    owners = _names(read(task, "owner"))
+    return {
+        **base_event(kind, ti.dag_id, ti.run_id, run),
+        **labels,
+        **_position(ti, task),
+        "owners": labels["owners"] if owners in ([], [_DEFAULT_OWNER]) else owners,
+        "task_id": ti.task_id,
+        "try_number": read(ti, "try_number"),
+        "max_tries": read(ti, "max_tries"),
+        "started_at": read(ti, "start_date"),
+        "occurred_at": read(ti, "end_date") or now(),
+        "operator": read(task, "task_type") or read(ti, "operator"),
+        "pool": read(ti, "pool") or read(task, "pool"),
+        "queue": read(task, "queue") or read(ti, "queue"),
+        "waits_for": read(task, "external_dag_id"),
+        "error": None if kind == "success" else describe(error),
+    }
+
+
+def run_event(kind: str, dag_id: str, run_id: str, run: Any, dag: Any, reason: str | None) -> Event:
+    # Before 3.4, the scheduler gives no reason when, and only when, a run times out.
+    if not reason and read(dag, "dagrun_timeout"):
+        reason = "timed_out"
+    return {
+        **base_event(kind, dag_id, run_id, run),
+        **_labels(dag, run),
+        "started_at": read(run, "start_date"),
+        "occurred_at": read(run, "end_date") or now(),
+        "reason": reason if kind == "failure" else None,
+    }
+
+
+def as_marked(event: Event) -> Event:
+    """A person set the state just now, whenever the task itself ended, and Airflow's words for that are no error."""
+    return {**event, "marked": True, "occurred_at": now(), "error": None, "reason": None}
+
+
+def base_event(kind: str, dag_id: str, run_id: str, run: Any) -> Event:
+    return {
+        "kind": kind,
+        "dag_id": dag_id,
+        "run_id": run_id,
+        "run_type": read(run, "run_type"),
+        "logical_date": read(run, "logical_date"),
+        "clear_number": read(run, "clear_number"),
+        "triggered_by": read(run, "triggered_by"),
+        "occurred_at": now(),
+        "airflow_version": airflow_version(),
+    }
+
+
+def dag_labels(dag: Any) -> dict[str, list[str]]:
+    """The owners and tags of a DAG, or of its database row. Sorted, so that they never change a serialized DAG."""
+    owners = _names(read(dag, "owner") or read(dag, "owners"))
+    return {
+        "owners": [owner for owner in owners if owner != _DEFAULT_OWNER] or owners,
+        "tags": sorted(str(read(tag, "name") or tag) for tag in read(dag, "tags") or ()),
+    }
+
+
+def _labels(dag: Any, row: Any) -> dict[str, list[str]]:
+    """The API server may have no DAG at hand, or a copy whose mapped tasks have lost their owner."""
+    labels = dag_labels(dag)
+    if labels["owners"] in ([], [_DEFAULT_OWNER]) and (stored := read(row, "dag_model")):
+        return dag_labels(stored)
+    return labels
+
+
+def _names(joined: Any) -> list[str]:
+    return sorted({name.strip() for name in str(joined or "").split(",")} - {""})
+
+
+def _position(ti: Any, task: Any) -> Event:
+    """A mapped task has a region too on 3.4, but its map index already names it, and outlasts a new expansion."""
+    if not _is_in_loop(task):
+        return {"map_index": read(ti, "map_index")}
+    # In a loop, a database row's `map_index` is the iteration unless the task is mapped.
+    is_iteration = hasattr(ti, "working_set") and not task.get_needs_expansion()
+    return {
+        "map_index": -1 if is_iteration else ti.map_index,
+        "region_id": str(ti.region_id),
+        "region_index": ti.region_index,
+    }
+
+
+def _is_in_loop(task: Any) -> bool:
+    group = read(task, "task_group")
+    while group is not None and not group.__class__.__name__.endswith("LoopTaskGroup"):
+        group = read(group, "parent_group")
+    return group is not None

@@ -1,0 +1,107 @@
+"""Airflow calls these for every task and run of every DAG."""
+
+from __future__ import annotations
+
+import os
+from datetime import timedelta
+from typing import Any
+
+from airflow.listeners import hookimpl
+
+from airflow_provider_stallhorn.events import Event, as_marked, now, run_event, run_of, task_event, task_kind
+from airflow_provider_stallhorn.host import is_api_request, is_local_test, never_raising, read
+from airflow_provider_stallhorn.outbox import flush_all, outbox_for
+
+# Stallhorn knows a repeat for an hour. An older failure, sent again, would be news to it.
+_REPEAT_WINDOW = timedelta(minutes=50)
+_MAX_REPEATS = 1000
+
+_component_by_pid: dict[int, Any] = {}
+
+
+@hookimpl
+def on_starting(component: Any) -> None:
+    _component_by_pid.setdefault(os.getpid(), component)
+
+
+@hookimpl
+def before_stopping(component: Any) -> None:
+    with never_raising():
+        flush_all()
+
+
+@hookimpl
+def on_task_instance_success(task_instance: Any) -> None:
+    with never_raising():
+        _report_task("success", task_instance, None)
+
+
+@hookimpl
+def on_task_instance_failed(task_instance: Any, error: BaseException | str | None) -> None:
+    with never_raising():
+        if kind := task_kind(task_instance, has_failed=True):
+            _report_task(kind, task_instance, error)
+
+
+@hookimpl
+def on_dag_run_success(dag_run: Any, msg: str) -> None:
+    with never_raising():
+        _report_run("success", dag_run, msg)
+
+
+@hookimpl
+def on_dag_run_failed(dag_run: Any, msg: str) -> None:
+    with never_raising():
+        _report_run("failure", dag_run, msg)
+
+
+def _report_task(kind: str, ti: Any, error: BaseException | str | None) -> None:
+    if is_local_test(run_of(ti)):
+        return
+    event = task_event(kind, ti, error)
+    if is_api_request():
+        outbox_for().put(as_marked(event))
+        return
+    outbox_for().put(event)
+    # Any other process may end through `os._exit`, which runs no exit handler.
+    if read(_component_by_pid.get(os.getpid()), "job_type") != "SchedulerJob":
+        outbox_for().flush()
+
+
+def _report_run(kind: str, run: Any, reason: str) -> None:
+    """Runs inside the scheduler's loop or the API server, so it never waits for delivery."""
+    if is_local_test(run):
+        return
+    event = run_event(kind, run.dag_id, run.run_id, run, read(run, "dag"), reason)
+    if is_api_request():
+        outbox_for().put(as_marked(event))
+        return
+    repeats = []
+    with never_raising():
+        repeats = _failed_tasks(run)
+    outbox_for().put(*repeats, event)
+
+
+def _failed_tasks(run: Any) -> list[Event]:
+    """Names a finished run's failed tasks again, since a killed process reports nothing.
+
+    Stallhorn drops the ones it has heard of. A repeat, which has no error, cannot overtake the task's own event:
+    Airflow stores `failed` only after the task's listeners have returned.
+    """
+    from airflow.models.taskinstance import TaskInstance
+    from sqlalchemy.orm import object_session
+
+    session = object_session(run)
+    if session is None:
+        return []
+    # Clearing a run resets its start, which leaves out the failures from before the clear.
+    since = max(filter(None, (run.start_date, now() - _REPEAT_WINDOW)))
+    with session.no_autoflush:
+        failed = (
+            session.query(TaskInstance)
+            .filter_by(dag_id=run.dag_id, run_id=run.run_id, state="failed")
+            .filter(TaskInstance.end_date >= since)
+            .limit(_MAX_REPEATS)
+        )
+        reason = "no error was reported, so the task's process may have been killed"
+        return [{**task_event("failure", ti, dag=read(run, "dag")), "reason": reason} for ti in failed]
