@@ -13,6 +13,8 @@ Event = dict[str, Any]
 _KIND_BY_STATE = {"up_for_retry": "retry", "failed": "failure", "success": "success"}
 _DEFAULT_OWNER = "airflow"
 
+_last_stored_dag: dict[Any, Any] = {}
+
 
 def now() -> datetime:
     return datetime.now(timezone.utc)
@@ -35,9 +37,9 @@ def task_kind(ti: Any, *, has_failed: bool) -> str | None:
 
 def task_event(kind: str, ti: Any, error: BaseException | str | None = None, *, dag: Any = None) -> Event:
     run = run_of(ti)
-    dag = dag or read(ti, "task.dag") or read(run, "dag")
+    dag = dag or read(ti, "task.dag") or read(run, "dag") or _stored_dag(ti)
     task = read(ti, "task") or (read(dag, "task_dict") or {}).get(ti.task_id)
-    labels = _labels(dag, ti)
+    labels = dag_labels(dag or read(ti, "dag_model"))
     owners = _names(read(task, "owner"))
     return {
         **base_event(kind, ti.dag_id, ti.run_id, run),
@@ -63,7 +65,7 @@ def run_event(kind: str, dag_id: str, run_id: str, run: Any, dag: Any, reason: s
         reason = "timed_out"
     return {
         **base_event(kind, dag_id, run_id, run),
-        **_labels(dag, run),
+        **dag_labels(dag or read(run, "dag_model")),
         "started_at": read(run, "start_date"),
         "occurred_at": read(run, "end_date") or now(),
         "reason": reason if kind == "failure" else None,
@@ -98,12 +100,13 @@ def dag_labels(dag: Any) -> dict[str, list[str]]:
     }
 
 
-def _labels(dag: Any, row: Any) -> dict[str, list[str]]:
-    """The API server may have no DAG at hand, or a copy whose mapped tasks have lost their owner."""
-    labels = dag_labels(dag)
-    if labels["owners"] in ([], [_DEFAULT_OWNER]) and (stored := read(row, "dag_model")):
-        return dag_labels(stored)
-    return labels
+def _stored_dag(ti: Any) -> Any:
+    """The API server has no DAG at hand. One request may mark many tasks, so the last DAG read is kept."""
+    version = read(ti, "dag_version_id")
+    dag = _last_stored_dag.get(version) or read(ti, "dag_version.serialized_dag.dag")
+    _last_stored_dag.clear()
+    _last_stored_dag[version] = dag
+    return dag
 
 
 def _names(joined: Any) -> list[str]:

@@ -97,8 +97,10 @@ class Outbox:
             try:
                 wait_s = self._try_each_url()
             except NotConfigured as error:
-                self._complain("Stallhorn is not set up, so no alert is sent", str(error))
-                wait_s = None
+                self._trouble = f"it is not set up: {error}"
+                # One failed lookup may be a hiccup. But a backlog must not page whoever sets it up next week.
+                is_stale = time.monotonic() > self._sending[0].queued_at + _ENDPOINT_LIFE_S
+                wait_s = None if is_stale else _LONGEST_PAUSE_S
             except Exception as error:
                 self._trouble = f"{type(error).__name__} while reading the Connection {self._conn_id}"
                 wait_s = 0

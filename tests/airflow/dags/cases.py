@@ -17,11 +17,13 @@ from airflow_provider_stallhorn import StallhornNotifier, deadline_missed
 
 AIRFLOW_3 = not airflow_version.startswith("2.")
 if AIRFLOW_3:
+    from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
     from airflow.sdk import DAG, task
     from airflow.sdk.definitions.deadline import AsyncCallback, DeadlineAlert, DeadlineReference
 else:
     from airflow import DAG
     from airflow.decorators import task
+    from airflow.sensors.date_time import DateTimeSensorAsync
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 DEFAULTS = {"owner": "data-eng", "retry_delay": timedelta(seconds=1)}
@@ -119,6 +121,10 @@ with case("skips"):
         raise AirflowSkipException("nothing to load")
 
     skip()
+
+# Airflow refuses to load such a DAG once a listener is installed, unless the client steps in.
+with case("ends_from_trigger"):
+    DateTimeSensorAsync(task_id="load", target_time="2020-01-01T00:00:00+00:00", end_from_trigger=True)
 
 
 def note(name):
