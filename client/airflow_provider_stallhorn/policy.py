@@ -15,23 +15,36 @@ _DEADLINE_CALLBACKS = (
     "airflow_provider_stallhorn.deadline_missed",
 )
 
+_ending_from_trigger: dict[int, Any] = {}
+
 
 @hookimpl
 def dag_policy(dag: Any) -> None:
     if covers_every_dag():
         with never_raising():
-            _end_tasks_on_workers(dag)
+            _let_triggers_end_tasks(dag)
         with never_raising():
             _cover_slas(dag) if is_airflow_2() else _cover_deadlines(dag)
     with never_raising():
         _label_deadlines(dag)
 
 
-def _end_tasks_on_workers(dag: Any) -> None:
-    """With any listener installed, Airflow refuses to load a DAG that has a task with `end_from_trigger`."""
+@hookimpl
+def task_policy(task: Any) -> None:
+    if _ending_from_trigger.pop(id(task), None) is not None:
+        task.end_from_trigger = True
+
+
+def _let_triggers_end_tasks(dag: Any) -> None:
+    """Once any listener is installed, Airflow refuses a DAG with an `end_from_trigger` task, which no listener hears.
+
+    It checks between the DAG's policy and the task's, so the flag is off for just that long. Leaving it off would
+    change how the task runs, and on 3.1 can fail it. If such a task fails, the end of its run reports it.
+    """
     for task in dag.tasks:
         if read(task, "end_from_trigger"):
             task.end_from_trigger = False
+            _ending_from_trigger[id(task)] = task
 
 
 def _cover_slas(dag: Any) -> None:

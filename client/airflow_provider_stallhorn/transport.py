@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import queue
+import ssl
 import threading
 import urllib.request
 from datetime import datetime
@@ -60,7 +61,10 @@ def _opener(scheme: str) -> urllib.request.OpenerDirector:
     opener = urllib.request.OpenerDirector()
     # Only the environment: asking macOS for its proxies crashes a forked process.
     opener.add_handler(urllib.request.ProxyHandler(urllib.request.getproxies_environment()))
-    opener.add_handler(urllib.request.HTTPSHandler() if scheme == "https" else urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPHandler())
+    if scheme == "https":
+        # Loading the trusted certificates takes longer than a request, so it is done once.
+        opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
     return opener
 
 

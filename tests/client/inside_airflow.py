@@ -99,6 +99,7 @@ def serialized():
     result = {
         "dags": {dag_id: serializer.to_dict(dag) for dag_id, dag in bag.dags.items()},
         "sla_callbacks": [repr(c) for c in getattr(bag.dags["misses_deadline"], "sla_miss_callback", None) or []],
+        "end_from_trigger": bag.dags["ends_from_trigger"].get_task("load").end_from_trigger,
         "errors": bag.import_errors,
         "connections": connections,
     }

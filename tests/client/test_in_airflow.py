@@ -97,7 +97,10 @@ def test_conf_and_params_are_never_sent(sent):
 
 def test_loading_dags_breaks_none_and_connects_nowhere(parsed):
     assert (parsed["errors"], parsed["connections"]) == ({}, [])
-    assert "ends_from_trigger" in parsed["dags"]
+
+
+def test_a_task_that_ends_from_its_trigger_loads_unchanged(parsed):
+    assert parsed["end_from_trigger"] is True
 
 
 def test_the_token_is_in_no_serialized_dag(parsed):
