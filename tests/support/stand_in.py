@@ -14,7 +14,7 @@ from pathlib import Path
 import trustme
 from aiohttp import web
 
-# "429" and "500" answer so, "garble" answers 200 with broken JSON, "hang" never answers and "reset" hangs up, all without
+# "429" and "500" answer so, "garble" answers 200 with broken JSON, "hang" waits and "reset" hangs up, all without
 # acting. "drop" acts and then hangs up. Any other status works too, and for Slack any error code.
 FAULTS = ("429", "500", "hang", "reset", "drop")
 

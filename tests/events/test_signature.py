@@ -1,0 +1,222 @@
+"""The pairs are model-labelled."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stallhorn.events.model import Error, Event
+from stallhorn.events.signature import cause_text, signature
+
+RUN = "scheduled__2026-01-12T00:00:00+00:00"
+REFUSED = Error("ConnectionRefusedError", "[Errno 111] Connection refused")
+
+
+def event(message, type="Error", cause=None, dag="shop", task="load", run=RUN):
+    return Event("failure", dag, run, task_id=task, error=Error(type, message, cause))
+
+
+@pytest.mark.parametrize(
+    ("template", "one", "other"),
+    [
+        (
+            'connection to server at "dwh.example.com" ({}), port 5432 failed: Connection refused',
+            "10.2.0.3",
+            "10.2.1.17",
+        ),
+        ('connection to server at "db1" ({}), port 5432 failed', "10.2.0.3", "2001:db8::17"),
+        ("Connection refused: kafka.example.com/{}:9092", "10.0.0.1", "10.0.0.22"),
+        ("(1045, \"Access denied for user 'etl'@'{}' (using password: YES)\")", "10.0.0.1", "10.0.3.44"),
+        ('no pg_hba.conf entry for host "{}", user "etl"', "10.0.0.1", "10.0.3.44"),
+        ("read tcp {}->10.9.9.9:443: connection reset by peer", "10.0.0.1:50312", "10.0.3.44:41000"),
+        ("429 Too Many Requests for url: https://api.example.com{}", "/items/3", ""),
+        ("404 Not Found for url: https://api.example.com/items/{}", "404", "99120"),
+        ("expected 100 rows, got {} rows", "7", "1,204"),
+        ("{} rows were rejected by the loader", "503", "12"),
+        ("quota exhausted, retry in {}s", "3", "12.5"),
+        ("token expired at {}", "2026-01-12T00:00:00Z", "2026-03-01 17:45:10.123456+02:00"),
+        ("token expired at {}", "Mon, 12 Jan 2026 00:00:00 GMT", "Sun, 1 Feb 2026 10:30:00 GMT"),
+        ("partition dt={} is locked", "2026-01-12", "20260301"),
+        ('relation "events_{}" does not exist', "20260112", "20260113"),
+        ('relation "events_{}" does not exist', "2026_01_12", "2026_01_13"),
+        ("lease {} was lost", "d15aa763-5e91-45e5-821c-80ae1d924766", "00000000-aaaa-4bbb-8ccc-123456789012"),
+        ("commit {} is not signed", "9fceb02d0ae5", "123456789012"),
+        ("Rate exceeded (Request ID: {})", "K2H6N7ZGQT6WHCEG", "ZZTOPQWERTYASDFG"),
+        ("<Connection object at {}> is closed", "0x7f3a2c1d9e50", "0x10aa4c0d0"),
+        ("No space left on device: '/tmp/{}/out'", "tmpa8_kq2zx", "tmpwwwbcdef"),
+        ("cannot read s3://lake/raw/part-{}.parquet", "00001", "00317"),
+        ("unknown customers: [{}]", "1, 2, 3", "90210"),
+        ("(1062, \"Duplicate entry '{}' for key 'email'\")", "a@example.com", "b@example.org"),
+        ("Pod {} was evicted: the node is low on memory", "load-x7k2p9qd", "parse-raw-abcdefgh"),
+        (
+            "000606 (57P03): {}: No active warehouse selected",
+            *(f"01b2c3d4-0000-{n}-0000-00012345abcd" for n in ("1a2b", "9999")),
+        ),
+        (
+            'Traceback (most recent call last):\n  File "/dags/{}.py", line 3, in f\n    go()\nOSError: disk full',
+            "a",
+            "b",
+        ),
+        ('(psycopg2.errors.UndefinedTable) relation "a" does not exist\n[SQL: {}]', "select 1 from a", "delete from a"),
+    ],
+)
+def test_what_varies_between_victims_is_ignored(template, one, other):
+    assert cause_text(event(template.format(one))) == cause_text(event(template.format(other))) != ""
+
+
+@pytest.mark.parametrize(
+    ("template", "one", "other"),
+    [
+        ("could not connect to {}", "db1", "db2"),
+        ("could not connect to {}", "db-01.prod", "db-02.prod"),
+        ("could not connect to {}", "10.0.0.1", "10.0.0.2"),
+        ("could not connect to {}", "[2001:db8::1]:5432", "[2001:db8::2]:5432"),
+        ("could not connect to {}", "redis:6379", "redis:6380"),
+        ("could not connect to {}.snowflakecomputing.com", "xy123456", "xy123457"),
+        ("could not connect to {}.ec2.internal", "ip-10-0-1-5", "ip-10-0-1-6"),
+        ("could not connect to {}.example.com", "deadbeef01", "deadbeef02"),
+        ("could not connect to postgresql://etl:***@db/{}", "sales", "hr"),
+        ("Connect call failed ('10.0.0.1', {})", "5432", "6379"),
+        ("warehouse is not listening on port {}", "5432", "5433"),
+        ("{} Server Error for url: https://api.example.com/a", "500", "502"),
+        ("the partner API answered with status {}", "401", "403"),
+        ("the partner API returned {}", "401", "403"),
+        ("partner API: HTTP {}", "401", "403"),
+        ("partner API: status_code={}", "401", "403"),
+        ("partner API: <Response [{}]>", "401", "403"),
+        ("partner API call failed with {}", "401", "403"),
+        ("partner API gave a {} response", "401", "403"),
+        ("404 Not Found for url: https://api.example.com/{}/items", "v1", "v2"),
+        ("ORA-{}: see the manual", "00942", "01017"),
+        ("({}, 'MySQL said no')", "1205", "1213"),
+        ("SQLSTATE[{}] from the warehouse", "42P01", "42P02"),
+        ("error code {}", "40613", "40501"),
+        ('relation "tenant_{}" does not exist', "100234", "100235"),
+        ('relation "sales_{}" does not exist', "2024", "2025"),
+        ("Invalid column name '{}'", "q1_total", "q2_total"),
+        ("shard {} is read-only", "3", "7"),
+        ("not authorized on arn:aws:iam::{}:role/etl", "111122223333", "444455556666"),
+        ("The conn_id `{}` isn't defined", "dwh1", "dwh2"),
+        ("Command 'x' returned non-zero exit status 1. stderr: {}", "disk full", "licence expired"),
+        ("{}が見つかりません", "注文", "顧客"),
+    ],
+)
+def test_what_names_the_cause_stays(template, one, other):
+    first, second = cause_text(event(template.format(one))), cause_text(event(template.format(other)))
+    assert "" != first != second != ""
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        None,
+        "",
+        "137",
+        "exit code 137",
+        "Task failed",
+        "Task exited with return code -9",
+        "SSH operator error: exit status = 1",
+        "Pod load-x7k2p9qd returned a failure.\nremote_pod: {'spec': {'image': 'registry.example.com/etl:1'}}",
+        "pod failed",
+        "Docker container failed: {'StatusCode': 1} lines ['starting']",
+        "Cannot execute: spark-submit --master spark://spark.example.com:7077 a.py. Error code is: 1.",
+        "Command '['curl', 'https://api.example.com']' returned non-zero exit status 7.",
+        "Data quality check failed",
+        "Task shop.load failed on try 3",
+        "The read operation timed out",
+        "Timed out after 300 seconds",
+        "Something went wrong",
+        "Request failed with status code 500",
+    ],
+)
+def test_an_error_that_names_no_cause_has_no_signature(message):
+    assert cause_text(event(message)) == signature(event(message)) == ""
+
+
+def test_an_event_with_no_error_has_no_signature():
+    assert signature(Event("failure", "shop", RUN)) == ""
+
+
+def test_the_type_counts_but_its_module_does_not():
+    one, same, other = (event("no such thing", name) for name in ("DataError", "psycopg.DataError", "KeyError"))
+    assert signature(one) == signature(same) != signature(other)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{dag}: warehouse is down",
+        "Task {task} of DAG '{dag}' found the warehouse down in {run}",
+        "warehouse is down (dag_id={dag}, task_id={task}, run_id={run})",
+        "<TaskInstance: {dag}.{task} {run} [running]> found the warehouse down",
+        "No space left on device: '/logs/{dag}/{run}/1.log'",
+    ],
+)
+def test_the_events_own_names_are_ignored(template):
+    names = ({"dag": "orders", "task": "load", "run": RUN}, {"dag": "mart_7", "task": "x.build", "run": "manual__fix"})
+    one, other = (cause_text(event(template.format(**own), **own)) for own in names)
+    assert one == other != ""
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        'relation "{}" does not exist',
+        "permission denied for table {}",
+        "stg_{} is stale",
+        "public.{} is stale",
+        "'{}'",
+        "could not connect to {}",
+        "{}.example.com reset the connection",
+        "503 Service Unavailable for url: http://{}/a",
+    ],
+)
+def test_a_table_or_host_that_shares_the_dags_name_stays(template):
+    own = [signature(event(template.format(name), dag=name, task=name)) for name in ("orders", "users")]
+    assert own == [signature(event(template.format(name))) for name in ("orders", "users")]
+    assert own[0] != own[1]
+
+
+def test_a_task_named_by_a_common_word_does_not_take_that_word_out():
+    assert signature(event("cannot load the licence", task="load")) == signature(
+        event("cannot load the licence", task="x")
+    )
+
+
+def test_a_wrapped_error_is_judged_by_its_root():
+    root = Error("OperationalError", "deadlock detected")
+    wrapped = [event(words, "RuntimeError", root) for words in ("could not settle", "Export of 'ledger' stopped")]
+    assert {signature(each) for each in wrapped} == {signature(event(root.message, root.type))}
+
+
+@pytest.mark.parametrize("root", [REFUSED, Error("TimeoutError"), Error("AuthError", "bad password")])
+def test_a_root_that_names_no_host_takes_its_wrappers(root):
+    one, same, other = (
+        signature(event(words, cause=root))
+        for words in (
+            "GET https://db1.example.com/orders went wrong",
+            "Cannot fetch https://db1.example.com/users",
+            "GET https://db2.example.com/orders went wrong",
+        )
+    )
+    assert "" != one == same != other
+
+
+def test_a_bare_root_under_a_wrapper_that_names_nothing_has_no_signature():
+    assert signature(event("Could not fetch the data", cause=REFUSED)) == ""
+
+
+def test_a_bare_root_under_a_wrapper_that_names_something_is_told_apart_by_it():
+    one, other = (signature(event(f"Connection '{name}' is down", cause=REFUSED)) for name in ("dwh", "crm"))
+    assert "" != one != other != ""
+
+
+def test_airflows_timeout_has_no_signature_whatever_it_interrupted():
+    assert signature(event("Timeout, PID: 7", "AirflowTaskTimeout", Error("OSError", "db1.example.com is slow"))) == ""
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.text(st.sampled_from("0159afT:.-_/'\" \n#é\ud800[]()@")), st.text(max_size=3))
+def test_any_text_has_a_signature_that_does_not_depend_on_what_came_before(text, name):
+    before = signature(event(text, dag=name, task=name, run=name))
+    signature(event(text.replace("1", "9")))
+    assert signature(event(text, dag=name, task=name, run=name)) == before

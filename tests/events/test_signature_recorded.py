@@ -1,0 +1,36 @@
+"""Errors from real libraries and real Airflows, as record_errors.py provoked them."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from stallhorn.events.model import Event
+from stallhorn.events.signature import cause_text
+
+BY_CAUSE = defaultdict(list)
+for row in json.loads(Path(__file__).with_name("recorded_errors.json").read_text()):
+    fields = {"kind": "failure", "dag_id": "shop", "run_id": "manual__1", "task_id": "load"} | row
+    BY_CAUSE[row["cause"]].append(msgspec.convert(fields, Event))
+NAMELESS = BY_CAUSE.pop("none")
+
+
+@pytest.mark.parametrize("cause", BY_CAUSE)
+def test_errors_with_one_cause_share_a_signature(cause):
+    (text,) = {cause_text(event) for event in BY_CAUSE[cause]}
+    assert text
+
+
+def test_errors_with_different_causes_never_share_one():
+    causes = defaultdict(set)
+    for cause, events in BY_CAUSE.items():
+        for event in events:
+            causes[cause_text(event)].add(cause)
+    assert [merged for merged in causes.values() if len(merged) > 1] == []
+
+
+@pytest.mark.parametrize("event", NAMELESS, ids=lambda event: event.error.type)
+def test_errors_that_name_no_cause_have_none(event):
+    assert cause_text(event) == ""
