@@ -36,14 +36,16 @@ SAYS_NOTHING = _any(
     r"All connection attempts failed|Server disconnected(?: without sending a response)?",
     r"Remote end closed connection without response|Error reading SSH protocol banner",
     r"\[SSL: \w+\][a-zA-Z :-]*\(_ssl\.c:0+\)",
-    r"An error occurred \((?:NoSuchKey|NoSuchBucket|AccessDenied|000)\) when calling the \w+ operation[^:]{0,40}(?:: 0+\))?: "
+    r"An error occurred \((?:NoSuchKey|NoSuchBucket|AccessDenied|000)\) when calling the \w+ operation"
+    r"[^:]{0,40}(?:: 0+\))?: "
     r"(?:The specified \w+ does not exist|Access Denied|Not Found|Forbidden|Bad Request)",
     r"^Command ['\"].*(?:returned non-zero exit status|died with <?[\w.]+|timed out after)",
     r"^Cannot execute: .*Error code is",
     r"^Docker container failed: \{[^}]*\}(?: lines.*)?",
     r"\bPod \S+ (?:returned a failure|failed)|remote_pod: .*",
     r"^'\w+' object (?:is not \w+|has no attribute '\w+')",
-    r"^\w+ index out of range|^(?:\w+ )?division (?:or modulo )?by zero|^Expecting value: line 0+ column 0+ \(char 0+\)",
+    r"^\w+ index out of range|^(?:\w+ )?division (?:or modulo )?by zero",
+    r"^Expecting value: line 0+ column 0+ \(char 0+\)",
     r"^(?:not enough|too many) values to unpack.*|^unsupported operand type.*|^maximum recursion depth.*",
     r"^(?:[\w#-]+ ){1,3}failed\.?$",
 )
@@ -65,7 +67,10 @@ EMPTY_WORDS = frozenset(
 
 _MONTH = rf"{_words('Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec')}[a-z]{{0,6}}"
 _TIME = r"0{1,2}:00(?::00(?:[.,]0{1,9})?)?(?: ?(?:Z|UTC|GMT|[AP]M|[+-]00:?00)\b)?"
-_IP = r"(?:0{1,3}(?:\.0{1,3}){3}(?!\.?0)|\[?(?:(?:[0a-f]{1,4}:){7}[0a-f]{1,4}|[0a-f:]{0,30}::[0a-f:]{0,30}0[0a-f]{0,3})\]?(?!\w))"
+_IP = _any(
+    r"0{1,3}(?:\.0{1,3}){3}(?!\.?0)",
+    r"\[?(?:(?:[0a-f]{1,4}:){7}[0a-f]{1,4}|[0a-f:]{0,30}::[0a-f:]{0,30}0[0a-f]{0,3})\]?(?!\w)",
+)
 _PORT = r"(?::0{1,5}(?!\w))?"
 _FILE_TYPE = _words("csv tsv jsonl? parquet avro orc txt log gz zip tar xml xlsx? sql py sh ya?ml tmp dat pkl pdf")
 _SUFFIX = _words("com net org io co dev app cloud ai internal local localdomain lan corp svc test example")
@@ -91,7 +96,8 @@ _HOST = _any(
     rf"(?<![\w./-])(?:[\w-]{{1,63}}\.){{1,8}}{_SUFFIX}(?![\w-]|\.\w){_PORT}",
     r"(?<![\w./-])(?![\w.-]{1,200}\.(?:py|c|java|scala|go):)(?![\w-]{0,63}T00:)[a-z][\w.-]{1,200}+:0{2,5}(?![\w:]|\.0)",
     r"(?<=host=['\"])[\w.-]+|(?<=host=)[\w.-]+|(?<=host ['\"])[\w.-]+|(?<=server (?:at|on) ['\"])[\w.-]+",
-    r"(?<![\w.])port[ =:'\"]{1,3}0+|(?:(?<=\.0', )|(?<=\.00', )|(?<=\.000', ))0{2,5}(?=\))",
+    r"(?<![\w.])port[ =:'\"]{1,3}0+",
+    r"(?:(?<=\.0', )|(?<=\.00', )|(?<=\.000', ))0{2,5}(?=\))",
 )
 _DATE = _any(
     rf"(?:\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{{0,6}},? )?(?:0{{1,2}}[ -]{_MONTH}|\b{_MONTH} {{1,2}}0{{1,2}})\b",
@@ -115,7 +121,8 @@ _NUMBERED = _words(
 _NAME_OR_CODE = _any(
     rf"\b(?i:{_words('relation table column view database schema bucket topic role')}):? [\"'`]?"
     r"(?:[a-zA-Z_][a-zA-Z_.-]*+(?:0{1,7}+(?!0|[-_]00))?)++",
-    rf"(?<![a-zA-Z])(?i:{_NUMBERED})[\"']?[ :=(\['\"-]{{1,4}}(?:0[\w.]{{0,11}}+)(?![\w-]|[:,]0| (?:rows|records|items|bytes|files))",
+    rf"(?<![a-zA-Z])(?i:{_NUMBERED})[\"']?[ :=(\['\"-]{{1,4}}(?:0[\w.]{{0,11}}+)"
+    r"(?![\w-]|[:,]0| (?:rows|records|items|bytes|files))",
     r"arn:aws[\w-]*:[\w-]*:[\w-]*:0{12}|\b0x[0a-fA-F]{1,8}\b|HTTP/0(?:\.0)? 000",
     # A code that opens the text, or stands in brackets, or has its reason after it.
     r"^000(?=$|:| [A-Z])|^0{4,6}(?=:| \()|(?<=^\()-?0{3,5}(?=,)|(?<=[(\[])000(?=[)\]])|(?<=[('])0[0A-Z]{4}(?=[)'])",

@@ -48,7 +48,7 @@ _KEY_SHAPES = {
     "npm_ hf_ shpat_": r"(?:npm|hf|shpat)_[A-Za-z0-9]{30,}+",
 }
 
-# A pattern is tried only on text that holds one of its hints. The groups `keep` and `open` stay, and the rest is masked.
+# A pattern is tried only on text that holds one of its hints. All of a match is masked but `keep` and `open`.
 _RULES = (
     ("-----begin", r"(?s)(?P<keep>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----).*?(?=-----END |\Z)"),
     *((hints, rf"(?<![\w-]){shape}") for hints, shape in _KEY_SHAPES.items()),

@@ -43,7 +43,7 @@ class PagerDutyReceiver(Receiver):
         self._client.retry = {429: 1}
         self._client.max_http_attempts = -1
         self._client.max_network_attempts = 0
-        self._client.timeout = network.TIMEOUT_S
+        self._client.timeout = network.TIMEOUT_S  # type: ignore[assignment]
         # The SDK blocks. Threads of its own mean that no page waits behind other work.
         self._threads = ThreadPoolExecutor(THREADS, "pagerduty")
         self._threads.submit(str)
@@ -90,6 +90,7 @@ class PagerDutyReceiver(Receiver):
             self._client.send_event(action, dedup_key=key, **properties)
         except pagerduty.HttpError as error:
             reply = error.response
+            assert reply is not None
             raise network.http_failure("PagerDuty", reply.status_code, reply.headers, self._detail(reply)) from None
         except (pagerduty.Error, httpx2.HTTPError) as error:
             raise network.network_failure("PagerDuty", error.__cause__ or error) from None

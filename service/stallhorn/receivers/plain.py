@@ -1,5 +1,6 @@
 """A message as plain text."""
 
+from collections.abc import Callable
 from textwrap import indent
 
 from msgspec.structs import replace
@@ -13,11 +14,11 @@ def plain_text(message: Message) -> str:
     return _laid_out(tidy(message))
 
 
-def short_text(message: Message, limit: int) -> str:
+def short_text(message: Message, limit: int, size: Callable[[str], int] = len) -> str:
     """As much of a tidy message as fits, giving up first what is needed least. No link or command is cut."""
-    steps = (
+    steps: tuple[Callable[[Message], Message], ...] = (
         lambda m: m,
-        lambda m: replace(m, log_tail="", error=cut(m.error, 500)),
+        lambda m: replace(m, log_tail="", error=cut(m.error, 500), title=cut(m.title, 200), status=cut(m.status, 200)),
         lambda m: replace(m, lines=m.lines[:3], unlisted=m.unlisted + len(m.lines[3:])),
         lambda m: keep_commands(replace(m, links=m.links[:1]), m.commands[:1]),
         lambda m: replace(m, lines=(), unlisted=0, notes=m.notes[:1], facts=m.facts[:3], error=cut(m.error, 150)),
@@ -26,8 +27,8 @@ def short_text(message: Message, limit: int) -> str:
         lambda m: replace(m, links=()),
     )
     for step in steps:
-        message = step(message)  # type: ignore[no-untyped-call]
-        if len(text := _laid_out(message)) <= limit:
+        message = step(message)
+        if size(text := _laid_out(message)) <= limit:
             break
     return cut(text, limit)
 

@@ -5,6 +5,7 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
+import structlog
 from msgspec.structs import replace
 
 from stallhorn.messages.model import Delivery
@@ -42,8 +43,9 @@ class SlackReceiver(Receiver):
         posted = _RECEIPT.fullmatch(delivery.receipt) if delivery.action != "open" else None
         if not posted:
             return await self._post(delivery, delivery.key)
+        shown = _for_the_channel(delivery) if delivery.person and not posted[1].startswith("D") else delivery
         try:
-            await self._show("chat.update", delivery, channel=posted[1], ts=posted[2])
+            await self._show("chat.update", shown, channel=posted[1], ts=posted[2])
             if delivery.nudge:
                 await self._nudge(delivery, posted[1], posted[2])
         except SlackRefusal as refusal:
@@ -74,8 +76,8 @@ class SlackReceiver(Receiver):
             except DeliveryError as error:
                 if not error.permanent:
                     raise
-                note = f"Meant for {one_line(delivery.person, 250)}, who could not be told directly. {error}."
-                delivery = replace(delivery, message=replace(delivery.message, notes=(note, *delivery.message.notes)))
+                structlog.get_logger().warning("a direct message went to the channel instead", cause=str(error))
+                delivery = _for_the_channel(delivery)
         return await self._post_in(self._channel, delivery, delivery_id)
 
     async def _post_in(self, channel: str, delivery: Delivery, delivery_id: str) -> str:
@@ -132,3 +134,8 @@ class SlackReceiver(Receiver):
         if address not in self._user_ids:
             raise SlackRefusal(200, {}, "users_not_found")
         return self._user_ids[address]
+
+
+def _for_the_channel(delivery: Delivery) -> Delivery:
+    note = f"Meant for {one_line(delivery.person, 250)}, who could not be reached by direct message."
+    return replace(delivery, message=replace(delivery.message, notes=(note, *delivery.message.notes)))

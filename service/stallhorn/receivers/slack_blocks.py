@@ -47,7 +47,7 @@ def rich_content(message: Message, key: str, *, buttons: bool) -> dict[str, Any]
         _joined((_literal(note, 1000) for note in message.notes), "\n", 1500),
         "\n".join([_REPAIR, *(_fenced(_escape(command)) for command in commands)]) if commands else "",
     )
-    blocks = [
+    blocks: list[Block] = [
         {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}} for text in sections if text
     ]
     if buttons and not resolved:
@@ -57,8 +57,8 @@ def rich_content(message: Message, key: str, *, buttons: bool) -> dict[str, Any]
 
 def plain_content(message: Message) -> dict[str, Any]:
     """For when Slack refuses the blocks. The empty list removes those of a message that is being edited."""
-    texts = (_escape(short_text(message, limit)) for limit in (MAX_SECTION, MAX_SECTION // len("&amp;")))
-    return {"text": next(text for text in texts if len(text) <= MAX_SECTION), "blocks": [], "mrkdwn": False}
+    text = short_text(message, MAX_SECTION, size=lambda text: len(_escape(text)))
+    return {"text": _escape(text), "blocks": [], "mrkdwn": False}
 
 
 def nudge_text(message: Message, nudge: str) -> str:
@@ -80,8 +80,7 @@ def _literal(text: str, limit: int) -> str:
 
 
 def _link(url: str, label: str) -> str:
-    target = _escape(url)
-    return f"<{target}|{_literal(label, 320).replace('|', '¦')}>"
+    return f"<{_escape(url)}|{_literal(label, 320)}>"
 
 
 def _fenced(escaped: str) -> str:

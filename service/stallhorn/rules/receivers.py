@@ -77,7 +77,11 @@ def _revealed(secret: SecretStr | None) -> str:
 Secret = Annotated[SecretStr, AfterValidator(_trimmed)]
 Token = Annotated[Secret, _shaped(r"[!-~]+", "must be one word of ASCII: it holds a space or a stray character")]
 SecretUrl = Annotated[
-    Secret, _shaped(r"https?://[^\s/?#]+\S*", "must be a URL that starts with https:// or http://, with no spaces")
+    Secret,
+    _shaped(
+        r"https?://([^\s/@]+@)?([\w.-]+|\[[\w:]+\])(:\d{1,5})?([/?]\S*)?",
+        "must be a URL that starts with https:// or http://, with no spaces",
+    ),
 ]
 Mailbox = Annotated[str, AfterValidator(_mailbox)]
 

@@ -1,0 +1,30 @@
+import pytest
+from msgspec.structs import replace
+
+from tests.receivers.samples import FAILURE, opening, resolve
+
+
+@pytest.fixture
+async def receiver(endpoint, build):
+    return build({"type": "apprise", "url": f"json://127.0.0.1:{endpoint.port}"})
+
+
+async def test_the_type_follows_the_state(endpoint, receiver):
+    await receiver.send(resolve(await receiver.send(opening())))
+    assert [(r.body["title"], r.body["type"]) for r in endpoint.requests] == [
+        (FAILURE.title, "failure"),
+        (FAILURE.title, "success"),
+    ]
+
+
+async def test_mentions_stay_text_and_addresses_stay_whole(endpoint, receiver):
+    mentions = ["@everyone", "x@here", "<!channel>", "<@123>", "@lead", "<at>"]
+    await receiver.send(opening(replace(FAILURE, error=" ".join([*mentions, "data@example.com"]))))
+    text = endpoint.requests[0].body["message"]
+    assert [mention for mention in mentions if mention in text] == [] and "data@example.com" in text
+
+
+async def test_a_url_that_apprise_cannot_read_is_refused_without_quoting_it(build, capsys):
+    with pytest.raises(ValueError, match="receiver team: Apprise cannot read `url`") as raised:
+        build({"type": "apprise", "url": "nosuch://hunter2"})
+    assert "hunter2" not in str(raised.value) + "".join(capsys.readouterr())

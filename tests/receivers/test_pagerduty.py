@@ -1,0 +1,114 @@
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from stallhorn.receivers.base import DeliveryError
+from tests.receivers.samples import FAILURE, LOG_URL, hostile, opening, resolve, update
+
+
+@pytest.fixture
+async def receiver(pagerduty, build):
+    return build(pagerduty.section())
+
+
+async def test_a_page_is_triggered_and_resolved_under_one_key_on_one_connection(pagerduty, receiver):
+    await receiver.send(resolve(await receiver.send(opening(replace(FAILURE, severity="critical")))))
+    (page,) = pagerduty.pages
+    assert (page.dedup_key, page.actions, page.links[0]) == ("n1", ["trigger", "resolve"], LOG_URL)
+    assert (page.payload["severity"], page.payload["source"]) == ("critical", "prod")
+    assert len({request.peer_port for request in pagerduty.requests}) == 1
+
+
+async def test_only_an_alarm_triggers_again(pagerduty, receiver):
+    receipt = await receiver.send(update(await receiver.send(opening()), title="quiet change"))
+    await receiver.send(update(receipt, alarm=True))
+    await receiver.send(update(receipt, alarm=True, state="resolved"))
+    assert [page.actions for page in pagerduty.pages] == [["trigger", "trigger"]]
+
+
+async def test_an_acknowledgement_is_passed_on_once(pagerduty, receiver):
+    receipt = await receiver.send(opening())
+    for _ in range(2):
+        receipt = await receiver.send(update(receipt, state="acknowledged", acted_through="slack"))
+    assert pagerduty.pages[0].actions == ["trigger", "acknowledge"]
+
+
+async def test_pagerdutys_own_acknowledgement_is_not_echoed(pagerduty, receiver):
+    receipt = await receiver.send(
+        update(await receiver.send(opening()), state="acknowledged", acted_through="pagerduty")
+    )
+    await receiver.send(update(receipt, state="acknowledged"))
+    assert pagerduty.pages[0].actions == ["trigger"]
+
+
+async def test_a_page_that_was_acknowledged_before_it_could_be_sent_arrives_acknowledged(pagerduty, receiver):
+    await receiver.send(opening(replace(FAILURE, state="acknowledged"), acted_through="slack"))
+    assert pagerduty.pages[0].state == "acknowledged"
+
+
+async def test_a_lost_reply_and_its_retry_make_one_page(pagerduty, receiver):
+    pagerduty.fail_next("drop")
+    with pytest.raises(DeliveryError):
+        await receiver.send(opening())
+    await receiver.send(opening())
+    assert len(pagerduty.pages) == 1
+
+
+async def test_a_resolve_waits_for_a_cancelled_trigger_that_is_still_on_its_way(pagerduty, receiver):
+    pagerduty.fail_next("hang")
+    trigger = asyncio.create_task(receiver.send(opening()))
+    await pagerduty.until(lambda: pagerduty.requests)
+    trigger.cancel()
+    resolving = asyncio.create_task(receiver.send(resolve("triggered")))
+    await receiver.send(opening(key="unrelated"))
+    pagerduty.release()
+    await resolving
+    assert [page.dedup_key for page in pagerduty.open_alerts] == ["unrelated"] and not pagerduty.dropped
+
+
+async def test_long_keys_stay_distinct(pagerduty, receiver):
+    for ending in "ab":
+        await receiver.send(opening(key="k" * 300 + ending))
+    await receiver.send(resolve("triggered", key="k" * 300 + "a"))
+    assert [page.state for page in pagerduty.pages] == ["resolved", "triggered"]
+
+
+async def test_a_huge_incident_keeps_its_count_and_a_link(pagerduty, receiver):
+    await receiver.send(opening(hostile(10_000)))
+    assert pagerduty.pages[0].details["Problems (5,000)"].endswith("and 4,980 more")
+    assert pagerduty.pages[0].links[0] == LOG_URL
+
+
+@pytest.mark.parametrize("fault", ["garble", "302", "408"])
+async def test_an_odd_reply_is_tried_again(pagerduty, receiver, fault):
+    pagerduty.fail_next(fault)
+    with pytest.raises(DeliveryError) as raised:
+        await receiver.send(opening())
+    assert not raised.value.permanent and len(pagerduty.requests) == 1
+
+
+@pytest.mark.parametrize("path", ["/", "/v2", "/v2/enqueue", "/v2/enqueue/"])
+async def test_url_works_however_it_is_written(pagerduty, build, path):
+    await build(pagerduty.section(url=pagerduty.url + path)).send(opening())
+    assert len(pagerduty.pages) == 1
+
+
+async def test_an_unknown_authority_is_refused_until_ssl_cert_file_names_it(pagerduty, build, monkeypatch):
+    section = pagerduty.section(ca_file=None)
+    for attempt in (build(section).diagnose(), build(section).send(opening())):
+        with pytest.raises(DeliveryError, match=r"not trusted.*ca_file or SSL_CERT_FILE"):
+            await attempt
+    monkeypatch.setenv("SSL_CERT_FILE", pagerduty.ca_file)
+    await build(section).send(opening())
+    assert len(pagerduty.pages) == 1
+
+
+async def test_a_missing_ca_file_names_the_receiver_and_the_file(pagerduty, build, tmp_path):
+    with pytest.raises(ValueError, match=r"receiver team: cannot read ca_file .*gone\.pem"):
+        build(pagerduty.section(ca_file=str(tmp_path / "gone.pem")))
+
+
+async def test_a_diagnosis_finds_a_key_of_the_wrong_length(pagerduty, build):
+    with pytest.raises(DeliveryError, match="has 7 characters"):
+        await build(pagerduty.section("PABC123")).diagnose()
