@@ -46,6 +46,7 @@ def event(message, type="Error", cause=None, dag="shop", task="load", run=RUN):
         ("cannot read s3://lake/raw/part-{}.parquet", "00001", "00317"),
         ("unknown customers: [{}]", "1, 2, 3", "90210"),
         ("(1062, \"Duplicate entry '{}' for key 'email'\")", "a@example.com", "b@example.org"),
+        ('pods "{}" is forbidden: exceeded quota', "load-x7k2p9qd", "parse-raw-abcdefgh"),
         ("Pod {} was evicted: the node is low on memory", "load-x7k2p9qd", "parse-raw-abcdefgh"),
         (
             "000606 (57P03): {}: No active warehouse selected",
@@ -124,6 +125,10 @@ def test_what_names_the_cause_stays(template, one, other):
         "Task shop.load failed on try 3",
         "The read operation timed out",
         "Timed out after 300 seconds",
+        "Query timed out after 30s",
+        "HTTP Error 503: Service Unavailable",
+        "503:Service Unavailable",
+        "assert 1 == 2",
         "Something went wrong",
         "Request failed with status code 500",
     ],

@@ -1,7 +1,8 @@
 import pytest
+from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from tests.receivers.samples import FAILURE, opening, resolve
+from tests.receivers.samples import COMMAND, FAILURE, opening, resolve
 
 
 @pytest.fixture
@@ -28,3 +29,14 @@ async def test_a_url_that_apprise_cannot_read_is_refused_without_quoting_it(buil
     with pytest.raises(ValueError, match="receiver team: Apprise cannot read `url`") as raised:
         build({"type": "apprise", "url": "nosuch://hunter2"})
     assert "hunter2" not in str(raised.value) + "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("url", [f"discord://{'1' * 18}/{'a' * 64}", "workflows://example.com/flow/signature"])
+async def test_where_markdown_is_read_the_log_link_works_and_the_rest_stays_text(build, monkeypatch, url):
+    receiver, sent = build({"type": "apprise", "url": url}), []
+    # These services have no setting that points them at loopback.
+    monkeypatch.setattr(receiver._service, "send", lambda body, **_: sent.append(body) or True)
+    await receiver.send(opening(replace(FAILURE, error="[click](https://example.org) **now**")))
+    parts = [part for block in MarkdownIt().parse(sent[0]) for part in block.children or ()]
+    assert [part.attrs["href"] for part in parts if part.type == "link_open"] == [link.url for link in FAILURE.links]
+    assert {COMMAND, "[click](https://example.org) **now**"} <= {part.content for part in parts}

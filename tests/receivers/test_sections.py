@@ -5,7 +5,7 @@ from stallhorn.rules.receivers import AnyReceiverSection
 
 SLACK = {"type": "slack", "channel": "#alerts", "token": "xoxb-hunter2"}
 PAGERDUTY = {"type": "pagerduty", "routing_key": "hunter2"}
-EMAIL = {"type": "email", "host": "mail.example.com", "from": "a@example.com", "to": "b@example.com"}
+EMAIL = {"type": "email", "host": "mail.example.com", "port": 587, "from": "a@example.com", "to": "b@example.com"}
 WEBHOOK = {"type": "webhook", "url": "https://example.com/hunter2", "secret": "whsec_" + "a" * 32}
 APPRISE = {"type": "apprise", "url": "discord://1/hunter2"}
 

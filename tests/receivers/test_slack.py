@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from stallhorn.messages.model import Line, Link
+from stallhorn.receivers import network
 from stallhorn.receivers.base import DeliveryError
 from tests.receivers.samples import COMMAND, FAILURE, LOG_URL, hostile, opening, resolve, update
 
@@ -224,3 +225,25 @@ async def test_the_burst_is_within_slacks_limit(slack, receiver):
     for n in range(receiver.burst):
         await receiver.send(opening(key=f"n{n}"))
     assert len(slack.messages) == receiver.burst
+
+
+async def test_through_random_faults_and_an_outage_no_post_is_lost(slack, build, monkeypatch):
+    monkeypatch.setattr(network, "TIMEOUT_S", 0.2)
+    receiver = build(slack.section())
+    slack.fail_at_random(0.25, seed=1)
+    for n in range(20):
+        if n == 10:
+            slack.stop()
+            slack.start()
+        unsure_since = None
+        while True:
+            try:
+                await receiver.send(
+                    opening(replace(FAILURE, title=f"task {n}"), key=f"n{n}", unsure_since=unsure_since)
+                )
+                break
+            except DeliveryError as error:
+                assert not error.permanent
+                unsure_since = unsure_since or (time.time() if error.may_have_landed else None)
+    assert len({message.text for message in slack.messages}) == 20
+    assert any(request.fault for request in slack.requests)

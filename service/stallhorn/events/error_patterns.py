@@ -40,6 +40,7 @@ SAYS_NOTHING = _any(
     r"[^:]{0,40}(?:: 0+\))?: "
     r"(?:The specified \w+ does not exist|Access Denied|Not Found|Forbidden|Bad Request)",
     r"^Command ['\"].*(?:returned non-zero exit status|died with <?[\w.]+|timed out after)",
+    r"^HTTP Error 000: [A-Za-z ]+$|^000:[A-Z][A-Za-z ]+$",
     r"^Cannot execute: .*Error code is",
     r"^Docker container failed: \{[^}]*\}(?: lines.*)?",
     r"\bPod \S+ (?:returned a failure|failed)|remote_pod: .*",
@@ -54,14 +55,15 @@ SAYS_NOTHING = _any(
 EMPTY_WORDS = frozenset(
     re.findall(
         r"\w+",
-        """a after an and application are as at attempt attempts bash be been by can canceling check code command
-        complete completed container dag deferral details did docker due duration during ended error errors exceeded
-        exceeds exception execute execution exit exitcode exited externally fail failed failure finish finished for got
-        has have in instance is it job killed limit log logs message minutes more ms no non none nonzero not null
-        occurred of on operation operator out over pid please pod process program python raised read received request
-        return returned run running s script sec seconds see sensor set sigkill signal sigterm snap something
-        specified ssh state statement status step subprocess task terminated the time timed timeout to trigger try
-        unexpected unexpectedly unknown up virtualenv wait waiting was went while with within wrong zero""",
+        """a after an and application are as assert assertion at attempt attempts bash be been by call can canceling
+        check code command complete completed connect connection container dag deferral details did docker due
+        duration during ended error errors exceeded exceeds exception execute execution exit exitcode exited
+        externally fail failed failure finish finished for got has have in instance is it job killed limit log
+        logs message minutes more ms no non none nonzero not null occurred of on oom oomkilled operation operator
+        out over pid please pod process program python query raised read received request return returned run
+        running s script sec seconds see sensor set sigkill signal sigterm snap something specified ssh state
+        statement status step subprocess task terminated the time timed timeout to trigger try unexpected
+        unexpectedly unknown up virtualenv wait waiting was went while with within wrong zero""",
     )
 )
 
@@ -83,7 +85,7 @@ _BAGGAGE = _any(
     r"For more information check: \S+|(?<=Max retries exceeded with url: )\S+| \(reached max retries: 0+\)",
     rf"\b(?i:{_words('request req trace correlation query job session transaction execution activity operation host')}"
     r"[ _-]?id)[\"']?[:= ]{1,3}[\"']?[\w+/=.:-]{4,}",
-    r"(?<=[Pp]od )[a-z0#]+(?:-[a-z0]+)+",
+    r"(?:(?<=[Pp]od )|(?<=pods \"))[a-z0#]+(?:-[a-z0]+)+",
 )
 # An address that is the client's own, or that only spells out the name before it.
 _SPARE_ADDRESS = _any(
@@ -104,6 +106,7 @@ _DATE = _any(
     rf"(?<!0)0000[-_/.]00(?:[-_/.]00)?(?:[T _](?:{_TIME}|00(?:(?:%0A|[-_])00){{2}}(?:%0B00%0A00)?))?(?!0)",
     rf"(?<!0)0{{8}}(?:T0{{4,6}}Z?)?(?![0a-zA-Z])|(?<![\w:]){_TIME}",
 )
+_COUNTED = _words("part batch chunk page attempt try id order item row job tmp temp thread pid")
 _ID = _any(
     r"(?<![a-zA-Z0])(?i:[0a-f]{8}(?:[-_][0a-f]{4}){3}[-_][0a-f]{12})(?![a-zA-Z0])",
     r"\b0x[0a-fA-F]{9,}|(?<= at )0x[0a-fA-F]+",
@@ -111,7 +114,7 @@ _ID = _any(
     # Letters and digits that change places three times are not a word that someone chose.
     r"(?<![a-zA-Z0])(?=[a-zA-Z0]{12})[a-zA-Z]*+(?:0++[a-zA-Z]++){2}[a-zA-Z0]*+",
     r"(?<=/)(?:airflow)?tmp[a-z0_]{8}(?!\w)",
-    rf"(?<![a-zA-Z])(?i:{_words('part batch chunk page attempt try id order item row job tmp temp thread pid')})[_-]?0+",
+    rf"(?<![a-zA-Z])(?i:{_COUNTED})[_-]?0+",
     rf"(?<!0)0++(?=\.{_FILE_TYPE}\b)|#",
 )
 _NUMBERED = _words(

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from stallhorn.messages.model import Delivery, Message
 from stallhorn.receivers import network
@@ -24,6 +25,7 @@ except ImportError:
 MAX_BODY = 6000
 # How the chat services write a mention. A word joiner after the first character leaves it as text.
 _MENTION = re.compile(r"(?<![\w/])@(?=[\w&])|@(?=everyone|here|&?\d{15})|<(?=[!@#]|at>|users/)")
+_MARKDOWN = re.compile(r"[\\`*_~\[\]<>|#&]")
 
 # Its log lines can quote URLs and replies.
 logging.getLogger("apprise").propagate = False
@@ -43,6 +45,8 @@ class AppriseReceiver(FollowUpReceiver):
         # Pacing and retries are the delivery loop's.
         service.request_rate_per_sec = service.retry = 0
         self._service = service
+        formats = service.notify_format
+        self._formats = formats if isinstance(formats, tuple) else (formats,)
         self._apprise = apprise.Apprise(service, asset=asset)
         # One thread: its services keep state between calls.
         self._thread = ThreadPoolExecutor(1, "apprise")
@@ -58,13 +62,22 @@ class AppriseReceiver(FollowUpReceiver):
 
     def _notify(self, message: Message) -> None:
         message = keep_commands(message, tuple(c for c in message.commands if not _MENTION.search(c)))
-        # Apprise escapes the text for services that read markup, and may add the title to it, so room is left.
-        room = min(self._service.body_maxlen * 2 // 3, MAX_BODY)
-        title, _, body = _MENTION.sub("\\g<0>\u2060", short_text(message, room)).partition("\n")
-        if len(title) > self._service.title_maxlen or not body:
+        # Apprise's own escaping for Markdown would break the links. For HTML it may lengthen the text, so room is left.
+        markdown = "markdown" in self._formats and "html" not in self._formats
+        urls = {link.url for link in message.links} | {line.url for line in message.lines if line.url}
+        convert = partial(_markdown, urls=urls) if markdown else str
+        room = min(self._service.body_maxlen * (9 if markdown else 7) // 10, MAX_BODY)
+        text = short_text(message, room, size=lambda text: len(convert(text)))
+        title, _, body = _MENTION.sub("\\g<0>\u2060", text).partition("\n")
+        # A title is not escaped for every service.
+        if markdown or len(title) > self._service.title_maxlen or not body:
             title, body = "", f"{title}\n{body}"
         with self._apprise.notify(
-            body.strip("\n"), title, notify_type=_type(message), body_format="text", log_level=logging.WARNING
+            convert(body.strip("\n")),
+            title,
+            notify_type=_type(message),
+            body_format="markdown" if markdown else "text",
+            log_level=logging.WARNING,
         ) as result:
             if result:
                 return
@@ -74,6 +87,17 @@ class AppriseReceiver(FollowUpReceiver):
         if status:
             raise network.http_failure(name, int(status[1]), {})
         raise DeliveryError(f"Apprise could not reach {name}, or was refused", may_have_landed=True)
+
+
+def _markdown(text: str, urls: set[str]) -> str:
+    """Plain text that reads the same as Markdown, with the message's own links kept as links."""
+    lines = []
+    for line in text.split("\n"):
+        words, _, last = line.rpartition(" ")
+        label = words.strip(": ") or "Open" if last in urls else line.lstrip()
+        escaped = _MARKDOWN.sub(r"\\\g<0>", label)
+        lines.append(f"[{escaped}]({last.replace('(', '%28').replace(')', '%29')})" if last in urls else escaped)
+    return "\n".join(lines)
 
 
 def _type(message: Message) -> str:

@@ -57,6 +57,10 @@ def _not_a_comment(channel: object) -> object:
     return channel
 
 
+def _unless_unfilled(value: object) -> object:
+    return None if isinstance(value, str) and is_unfilled(value) else value
+
+
 def _mailbox(text: str) -> str:
     if not is_unfilled(text) and not (text.isprintable() and text.count("@") == 1 and is_address(parseaddr(text)[1])):
         raise ValueError("must be one email address, as in data@example.com or 'Data team <data@example.com>'")
@@ -193,7 +197,7 @@ class EmailSection(FollowUpSection):
         ),
     ]
     """The SMTP server."""
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    port: Annotated[Annotated[int, Field(ge=1, le=65535)] | None, BeforeValidator(_unless_unfilled)] = None
     """By default 587, or 465 with `tls: implicit`, or 25 with `tls: none`."""
     tls: Literal["starttls", "implicit", "none"] | None = None
     """By default `implicit` on port 465, and otherwise `starttls`, which refuses a server that does not offer it."""
