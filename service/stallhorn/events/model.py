@@ -66,3 +66,5 @@ class Event(Struct, omit_defaults=True, gc=False):
     waits_for: Name | None = None
     # What a finding or a trouble is about when that is not a DAG: a component, a file, a pool, a receiver.
     about: Name | None = None
+    # An overdue DAG has no run for the dates from `logical_date` to this one.
+    last_logical_date: Moment | None = None

@@ -1,0 +1,60 @@
+# yaml-language-server: $schema=./rules.schema.json
+#
+# Stallhorn's rules. As it stands this file needs no account: every receiver prints to the console.
+# Check it with `stallhorn check config/stallhorn.yaml`. A running service picks up changes by itself.
+
+# public_url: https://stallhorn.example.com   # messages then link to the incident's page
+
+airflows:
+  prod:
+    url: http://localhost:8080   # where people open Airflow; links are built from it
+    version: 3
+    # command_prefix: kubectl exec deploy/airflow-scheduler --
+    # With these, Stallhorn also finds the trouble for which no callback fires:
+    # api: {username: stallhorn, password: "${AIRFLOW_PASSWORD}"}
+
+receivers:
+  data-alerts: {type: console}
+  data-eng: {type: console}
+  oncall: {type: console}
+  # For real messages, replace those three with:
+  # data-alerts: {type: slack, channel: "#data-alerts", token: "${SLACK_BOT_TOKEN}"}
+  # data-eng: {type: slack, channel: "#data-eng", token: "${SLACK_BOT_TOKEN}"}
+  # oncall: {type: pagerduty, routing_key: "${PAGERDUTY_ROUTING_KEY}"}
+
+owners:   # by the DAG's owner in Airflow, in any letter case
+  data-eng: {chat: data-eng}
+
+default:   # for an unknown owner, or one with no such receiver
+  chat: data-alerts
+  pager: oncall
+
+routes:   # the first match wins
+  - name: backfills page no one
+    match: {run_type: backfill}
+    to: data-alerts
+  - name: someone set the state by hand
+    match: {marked: true}
+    to: owner.chat
+
+  - name: retry to a channel
+    match: {kind: retry}
+    to: data-alerts
+  - name: final failure to the pager
+    match: {kind: failure}
+    to: [owner.pager, data-alerts]
+  - name: deadline to the owner
+    match: {kind: deadline}
+    to: owner.chat
+
+  # What the watcher finds, once an Airflow has `api`.
+  - name: Airflow itself is down
+    match: {kind: [component_down, unreachable]}
+    to: [default.pager, data-alerts]
+    severity: critical
+  - name: a DAG is not running
+    match: {kind: [overdue, paused]}
+    to: owner.chat
+  - name: broken files and full pools
+    match: {kind: [import_error, stuck]}
+    to: data-alerts

@@ -1,0 +1,195 @@
+"""From posted bytes to events that are safe to store. A page is never refused over a detail."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stallhorn.events.model import MAX_LIST, MAX_NAME, MAX_TEXT, REPORTED_KINDS, Error, Event
+from stallhorn.events.redaction import redact
+
+MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_BATCH = 1000
+MAX_NESTING = 100
+DEFAULT_AIRFLOW = "default"
+
+_KINDS = ", ".join(sorted(REPORTED_KINDS))
+_FIELD_TYPES = {field.name: field.type for field in msgspec.structs.fields(Event)}
+_MOMENTS = {"logical_date", "started_at", "occurred_at", "deadline_at"}
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+# Outside these a date cannot be shown in every time zone, and is surely a placeholder.
+_EARLIEST = datetime(1900, 1, 1, tzinfo=UTC)
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+
+_well_formed = msgspec.json.Decoder(list[Event] | Event)
+
+
+class NotJsonError(ValueError):
+    pass
+
+
+class TooManyEventsError(ValueError):
+    pass
+
+
+class Rejection(msgspec.Struct):
+    index: int
+    error: str
+
+
+class Batch(NamedTuple):
+    events: list[Event]
+    rejected: list[Rejection]
+
+
+def read_batch(body: bytes) -> Batch:
+    """One event or an array of them."""
+    try:
+        decoded = _well_formed.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return _read_leniently(body)
+    events = decoded if isinstance(decoded, list) else [decoded]
+    _check_size(len(events))
+    for event in events:
+        if event.kind not in REPORTED_KINDS or not event.dag_id or not event.run_id:
+            return _read_leniently(body)
+    return Batch(events, [])
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_BATCH:
+        raise TooManyEventsError(f"{count} events in one request; send at most {MAX_BATCH}")
+
+
+def _read_leniently(body: bytes) -> Batch:
+    try:
+        decoded = json.loads(body.decode("utf-8-sig", "replace"), strict=False, parse_int=_bounded_int)
+    except RecursionError:
+        raise NotJsonError(f"the JSON is nested too deeply; up to {MAX_NESTING} levels are always read") from None
+    except ValueError as error:
+        raise NotJsonError(f"not JSON in UTF-8: {error}") from None
+    items = decoded if isinstance(decoded, list) else [decoded]
+    _check_size(len(items))
+    batch = Batch([], [])
+    for index, item in enumerate(items):
+        try:
+            batch.events.append(read_event(item))
+        except ValueError as error:
+            batch.rejected.append(Rejection(index, str(error)))
+    return batch
+
+
+def _bounded_int(digits: str) -> int | None:
+    return int(digits) if len(digits) < 30 else None
+
+
+def read_event(item: object, kinds: frozenset[str] = REPORTED_KINDS) -> Event:
+    """Keep what can be read of one decoded event, or raise `ValueError` if it lacks what is required."""
+    if not isinstance(item, dict):
+        raise ValueError("an event must be a JSON object")
+    fields = {}
+    for name, annotation in _FIELD_TYPES.items():
+        if (value := item.get(name)) is not None:
+            try:
+                fields[name] = msgspec.convert(_mend(name, value), annotation, strict=False)
+            except (ValueError, TypeError, OverflowError):
+                continue
+    if fields.get("kind") not in kinds:
+        problem = "is missing" if item.get("kind") is None else "is not known"
+        raise ValueError(f"kind {problem}: it must be one of {_KINDS}")
+    for name in ("dag_id", "run_id"):
+        if not fields.get(name):
+            raise ValueError(f"{name} is missing: it must be a string that is not empty")
+    return Event(**fields)
+
+
+def _mend(name: str, value: Any) -> Any:
+    if name == "error":
+        return _mend_error(value)
+    if name in ("owners", "tags"):
+        names = value if isinstance(value, list) else [value]
+        return [_cut(each, MAX_NAME) for each in names[:MAX_LIST] if isinstance(each, str)]
+    if name in _MOMENTS and isinstance(value, str):
+        moment = datetime.fromisoformat(value.strip())
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if name == "reason":
+        return _cut_masked(value)
+    if name.endswith("_id") and type(value) is int:
+        return str(value)
+    if isinstance(value, str):
+        return _cut(value.strip().lower() if name == "kind" else value, MAX_NAME)
+    return value
+
+
+def _mend_error(error: Any, *, with_cause: bool = True) -> dict[str, Any] | None:
+    if not isinstance(error, dict):
+        return {"message": _cut_masked(error)} if isinstance(error, str) else None
+    name = error.get("type")
+    return {
+        "type": _cut(name, MAX_NAME) if isinstance(name, str) else None,
+        "message": _cut_masked(error.get("message")),
+        "cause": _mend_error(error.get("cause"), with_cause=False) if with_cause else None,
+    }
+
+
+def _cut_masked(text: Any) -> str | None:
+    # Masking comes first: a cut could part a secret from the words that give it away.
+    return _cut(redact(_LONE_SURROGATE.sub("\ufffd", text)), MAX_TEXT) if isinstance(text, str) else None
+
+
+def _cut(text: str, limit: int) -> str:
+    """Keeps both ends, since a traceback names its cause last."""
+    if len(text) > limit:
+        half = (limit - 1) // 2
+        text = f"{text[:half]}…{text[-half:]}"
+    return _LONE_SURROGATE.sub("\ufffd", text)
+
+
+def masked(text: str) -> str:
+    """Any text that is about to be stored."""
+    return _cut_masked(text) or ""
+
+
+def _masked_error(error: Error, *, with_cause: bool = True) -> Error | None:
+    cause = _masked_error(error.cause, with_cause=False) if error.cause and with_cause else None
+    if not (error.type or error.message):
+        return cause
+    return Error(_masked(error.type, MAX_NAME), _masked(error.message, MAX_TEXT), cause)
+
+
+def _masked(text: str | None, limit: int) -> str | None:
+    if not text:
+        return None
+    # A mask can be longer than what it hides.
+    text = redact(text)
+    return text if len(text) <= limit else _cut(text, limit)
+
+
+def complete(events: list[Event], arrival: datetime, airflow: str, *, airflow_is_settled: bool = False) -> None:
+    """Fill in defaults and mask secrets, in place. After this `airflow` and `occurred_at` are always set."""
+    for event in events:
+        if airflow_is_settled or not event.airflow:
+            event.airflow = airflow
+        occurred_at = event.occurred_at
+        if occurred_at is None or not _EARLIEST < occurred_at <= arrival:
+            # The tick keeps a batch in order.
+            event.occurred_at = arrival = arrival + _TICK
+        if not event.task_id:
+            event.task_id = event.map_index = event.try_number = None
+        elif event.map_index == -1:
+            event.map_index = None
+        if event.region_index == -1:
+            event.region_id = event.region_index = None
+        if event.logical_date and not _EARLIEST < event.logical_date < _LATEST:
+            event.logical_date = None
+        if not event.run_type:
+            prefix, found, _ = event.run_id.partition("__")
+            event.run_type = prefix if found else None
+        if event.error:
+            event.error = _masked_error(event.error)
+        event.about = None
+        if event.reason:
+            event.reason = _masked(event.reason, MAX_TEXT)

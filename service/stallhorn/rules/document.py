@@ -1,0 +1,148 @@
+"""A YAML file with the line of every value, and mistakes that point at those lines.
+
+Every scalar stays a string until the schema says what it is, so `22:00`, `no` and `007` mean what they look like.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 500_000
+
+Location = tuple[str | int, ...]
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_SLIPS = (
+    (re.compile(r"[:,\[-]\s+(#[\w-]+)"), 'YAML reads an unquoted # as a comment: quote it, as in "{}"'),
+    (re.compile(r"[{\[].*[:,\[]\s*(\$\{\w+\})"), 'inside braces or brackets a variable needs quotes: "{}"'),
+    (re.compile(r"[:,\[-]\s*(\*[\w*.-]*)"), 'a glob that starts with * needs quotes: "{}"'),
+    (re.compile(r":\s+(\{\{)"), "a template that starts with {} needs quotes"),
+    (re.compile(r"^ *(\t)"), "indent with spaces, not tabs"),
+)
+
+
+class Mistake(NamedTuple):
+    path: Path
+    line: int
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.cause}"
+
+
+class RulesError(Exception):
+    def __init__(self, mistakes: Iterable[Mistake]) -> None:
+        self.mistakes = sorted(set(mistakes))
+        super().__init__("\n".join(map(str, self.mistakes)))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    if close := get_close_matches(name.lower(), known, 1, 0.6):
+        return f"Did you mean {close[0]!r}?"
+    return f"Use one of: {', '.join(known[:30])}." if known else "None is defined."
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[Location, int] = {}
+        # Each anchor's value, and how many values it stands for.
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._values = 0
+        try:
+            with path.open("rb") as file:
+                self.source = file.read(MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise self._error(1, f"cannot read the file: {error.strerror}") from None
+        if len(self.source) > MAX_FILE_BYTES:
+            raise self._error(1, f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
+        try:
+            self.data = self._read(yaml.parse(self.source, yaml.CSafeLoader))
+        except yaml.MarkedYAMLError as error:
+            lines = [mark.line + 1 for mark in filter(None, (error.problem_mark, error.context_mark))]
+            line = next((line for line in lines if self.slip(line)), lines[0])
+            raise self._error(line, f"not valid YAML: {error.problem}{self.slip(line)}") from None
+        except yaml.reader.ReaderError as error:
+            line = self.source.count(b"\n", 0, error.position) + 1
+            raise self._error(line, f"not readable as text ({error.reason}): save the file as UTF-8") from None
+
+    def line(self, location: Location) -> int:
+        while location and location not in self._lines:
+            location = location[:-1]
+        return self._lines.get(location, 1)
+
+    def mistake(self, location: Location, cause: str) -> Mistake:
+        return Mistake(self.path, self.line(location), cause)
+
+    def slip(self, line: int) -> str:
+        """A hint, if the line shows a common slip."""
+        text = b"".join(self.source.splitlines()[line - 1 : line]).decode(errors="replace")
+        return next((f"; {hint.format(found[1])}" for slip, hint in _SLIPS if (found := slip.search(text))), "")
+
+    def _error(self, line: int, cause: str) -> RulesError:
+        return RulesError([Mistake(self.path, line, cause)])
+
+    def _read(self, events: Iterator[Any]) -> Any:
+        data = None
+        for event in events:
+            if isinstance(event, yaml.NodeEvent):
+                value = self._value(event, events, ())
+                if data is not None and value is not None:
+                    raise self._error(event.start_mark.line + 1, "a second document: remove the `---` before it")
+                data = value if data is None else data
+        return data
+
+    def _value(self, event: Any, events: Iterator[Any], location: Location) -> Any:
+        line = event.start_mark.line + 1
+        self._lines.setdefault(location, line)
+        values_before = self._values
+        self._values += 1
+        if len(location) > MAX_DEPTH or self._values > MAX_VALUES:
+            raise self._error(line, f"nested more than {MAX_DEPTH} deep, or more than {MAX_VALUES} values")
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if not event.style and event.value in _NULLS else event.value
+            if not event.style and event.value.startswith(("“", "‘", "„")):
+                raise self._error(line, 'curly quotes are not quotes in YAML: use "straight" ones')
+        elif isinstance(event, yaml.MappingStartEvent):
+            value = self._mapping(events, location)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(events), yaml.SequenceEndEvent):
+                value.append(self._value(item, events, (*location, len(value))))
+        elif event.anchor in self._anchors:
+            value, size = self._anchors[event.anchor]
+            self._values += size
+            if self._values > MAX_VALUES:
+                raise self._error(line, f"aliases expand to more than {MAX_VALUES} values")
+            return value
+        else:
+            raise self._error(line, f"no anchor is named {event.anchor!r}{self.slip(line)}")
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._values - values_before
+        return value
+
+    def _mapping(self, events: Iterator[Any], location: Location) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        while not isinstance(key := next(events), yaml.MappingEndEvent):
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarEvent):
+                raise self._error(line, f"a key must be a plain name{self.slip(line)}")
+            place = (*location, key.value)
+            if key.value in mapping:
+                raise self._error(line, f"{key.value!r} is repeated (first on line {self._lines[place]}): keep one")
+            self._lines[place] = line
+            mapping[key.value] = self._value(next(events), events, place)
+        merged = mapping.pop("<<", [])
+        for other in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(other, dict):
+                raise self._error(self.line((*location, "<<")), "`<<` takes an alias of a block of keys")
+            mapping = other | mapping
+        return mapping
