@@ -1,0 +1,64 @@
+"""What is remembered of DAGs and runs, and for how long."""
+
+from sys import intern
+
+from stallhorn.engine.context import HOUR_S, Context
+from stallhorn.engine.records import Dag, DagKey, Run, RunKey
+from stallhorn.events.model import Event
+
+Names = tuple[str, ...] | None
+
+
+def remember_dag(context: Context, key: DagKey, owners: Names, tags: Names) -> Dag:
+    dag = context.state.dags.get(key)
+    if dag is None:
+        context.state.add(dag := Dag((intern(key[0]), intern(key[1])), context.now))
+        context.wake(dag, context.now + context.rules.file.limits.unrepaired)
+    if owners and (owners != dag.owners or (tags or None) != dag.tags):
+        dag.owners, dag.tags = owners, tags or None
+        context.state.touch(dag)
+    if context.now > dag.heard_at + HOUR_S:
+        dag.heard_at = context.now
+        context.state.touch(dag)
+    return dag
+
+
+def fill_in_owners(context: Context, event: Event) -> None:
+    """An event that names no owner, as a deadline does not, gets the ones last seen for its DAG."""
+    dag = remember_dag(context, (event.airflow or "", event.dag_id), event.owners, event.tags)
+    if not event.owners or event.owners == dag.owners:
+        event.owners, event.tags = dag.owners, event.tags if event.tags and event.tags != dag.tags else dag.tags
+
+
+def remember_run(context: Context, key: RunKey, event: Event) -> Run:
+    run = context.state.runs.get(key)
+    if run is None:
+        dag = remember_dag(context, key[:2], event.owners, event.tags)
+        run = Run((*dag.key, intern(key[2])), None, None, context.now)
+        context.state.add(run)
+        context.wake(run, context.now + HOUR_S)
+    if run.logical_date is None and event.logical_date:
+        run.logical_date = event.logical_date.timestamp()
+    run.run_type = run.run_type or (event.run_type and intern(event.run_type))
+    run.heard_at = context.now
+    return run
+
+
+def expire_run(context: Context, run: Run) -> None:
+    """An hour covers events that arrive out of order. Problems, and a run that may yet close some, need longer."""
+    keep_s = HOUR_S
+    if not (run.succeeded_at or run.failed_ats) and run.key[:2] in context.failing.by_dag:
+        keep_s = context.rules.grouping.close_after
+    if context.now < run.heard_at + keep_s:
+        context.wake(run, min(run.heard_at + keep_s, context.now + 24 * HOUR_S))
+    elif context.state.problems_in_run(run.key):
+        context.wake(run, context.now + 24 * HOUR_S)
+    else:
+        context.state.remove(run)
+
+
+def expire_dag(context: Context, dag: Dag) -> None:
+    if context.now >= (forget_at := dag.heard_at + context.rules.file.limits.unrepaired):
+        context.state.remove(dag)
+    else:
+        context.wake(dag, forget_at)

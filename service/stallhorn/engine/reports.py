@@ -1,0 +1,125 @@
+"""Retries, failures and deadlines as they arrive: new, repeated, further or already over."""
+
+from msgspec.structs import replace
+
+from stallhorn.engine import lifecycle, recovery, storms, streaks
+from stallhorn.engine.announcing import announce
+from stallhorn.engine.context import Context
+from stallhorn.engine.memory import fill_in_owners, remember_run
+from stallhorn.engine.order import attempt, compare
+from stallhorn.engine.records import Problem, dag_key, run_key
+from stallhorn.engine.verdicts import own_verdict, superseding_run
+from stallhorn.events.identity import moment
+from stallhorn.events.model import Event
+
+MAX_RUN_FAILURES = 5
+
+
+def report(context: Context, event: Event) -> None:
+    state, at = context.state, moment(event)
+    run = remember_run(context, run_key(event), event)
+    fill_in_owners(context, event)
+    _take_in(context, event, at)
+    if event.kind != "failure":
+        return
+    if event.task_id:
+        if retry := state.latest("retry", event):
+            recovery.review(context, retry)
+        if run.succeeded_at:
+            recovery.doubt(context, run)
+    elif at not in run.failed_ats:
+        run.failed_ats = tuple(sorted((*run.failed_ats, at))[-MAX_RUN_FAILURES:])
+        state.touch(run)
+        recovery.review_run(context, run)
+
+
+def _take_in(context: Context, event: Event, at: float) -> None:
+    known = context.state.latest(event.kind, event)
+    if known is None:
+        return _open(context, event)
+    order = compare(attempt(event), at, attempt(known.event), known.at)
+    if order < 0:
+        return None
+    if not known.outcome:
+        if order == 0 and not (known.is_repaired and at > known.at):
+            return _hear_again(context, known, event)
+        return _fail_again(context, known, event)
+    # The same attempt is news only if it has succeeded in between, and a deadline is missed but once.
+    if order > 0 or (known.is_repaired and at > known.at and event.kind != "deadline"):
+        known.unrepaired = False
+        context.state.touch(known)
+        _open(context, event)
+    return None
+
+
+def _open(context: Context, event: Event) -> None:
+    problem = lifecycle.create(context, event)
+    if verdict := own_verdict(context.state, problem):
+        # A deadline that was missed is worth knowing of even so.
+        if event.kind == "deadline":
+            lifecycle.place(context, problem)
+        lifecycle.close(context, problem, *verdict)
+    elif later_run := superseding_run(context.state, problem):
+        # Its run needs repair, but no longer at night.
+        lifecycle.place(context, problem, with_pagers=event.kind == "deadline")
+        recovery.supersede(context, later_run, [problem])
+    else:
+        _count_failure(context, problem)
+        lifecycle.start(context, problem)
+
+
+def _count_failure(context: Context, problem: Problem) -> None:
+    event = problem.event
+    if event.kind == "failure" and streaks.note_failure(context, problem):
+        for earlier in context.failing.of(dag_key(event)):
+            if earlier.held and earlier.event.task_id == event.task_id:
+                announce(context, earlier)
+
+
+def _hear_again(context: Context, problem: Problem, event: Event) -> None:
+    """A second report of one attempt pages no one, but may know what the first did not."""
+    known = problem.event
+    learned = {
+        name: getattr(event, name)
+        for name in event.__struct_fields__
+        if getattr(known, name) is None and getattr(event, name) is not None
+    }
+    learned.pop("marked", None)
+    if (event.clear_number or 0) > (known.clear_number or 0):
+        # The run was cleared around it, and it is failed still.
+        learned["clear_number"] = event.clear_number
+    if known.marked and not event.marked and event.error:
+        # An error shows that no person caused it after all.
+        learned["marked"] = None
+    at = max(problem.at, moment(event))
+    if learned:
+        lifecycle.replace_event(context, problem, replace(known, **learned))
+    problem.at = at
+    context.state.touch(problem)
+    if problem.incident and learned.keys() - {"reason"}:
+        lifecycle.refresh(context, problem)
+        announce(context, problem)
+
+
+def _fail_again(context: Context, problem: Problem, event: Event) -> None:
+    incident = context.state.incidents.get(problem.incident)
+    signature = lifecycle.signature_of(event)
+    if incident and incident.storm and signature != problem.signature:
+        # Another cause must not hide inside a storm.
+        _open(context, event)
+        lifecycle.close(context, problem, "replaced")
+        return
+    had_log = problem.log_tail
+    lifecycle.replace_event(context, problem, event)
+    problem.deferred_outcome, problem.log_tail = "", ""
+    if incident and signature != problem.signature:
+        context.open.drop(incident, (problem,))
+        problem.signature = signature
+        context.open.add(incident, context.state.members(incident.id))
+    storms.sight(context, problem)
+    _count_failure(context, problem)
+    if incident:
+        announce(context, problem, failed_now=True)
+    if had_log:
+        context.ask("log", problem)
+    recovery.review(context, problem)

@@ -1,0 +1,223 @@
+"""The records in memory, and what has changed since the last commit."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+
+from stallhorn.engine.records import (
+    Bookmark,
+    Dag,
+    DagKey,
+    Incident,
+    Notification,
+    Pager,
+    Problem,
+    Repair,
+    Run,
+    RunKey,
+    Sighting,
+    Silence,
+    StoredRecord,
+    Task,
+    TaskSuccess,
+    run_key,
+)
+from stallhorn.events.identity import Instance, instance
+from stallhorn.events.model import Event
+
+_NOTHING: dict[Any, Any] = {}
+
+
+class Changes(Struct, array_like=True):
+    removed: list[StoredRecord]
+    saved: list[StoredRecord]
+    last_problem_id: int
+
+
+def _file_under(index: dict[Any, dict[Any, Any]], group: object, key: object, record: object) -> None:
+    if (entries := index.get(group)) is None:
+        index[group] = {key: record}
+    else:
+        entries[key] = record
+
+
+def _unfile(index: dict[Any, dict[Any, Any]], group: object, key: object) -> None:
+    if entries := index.get(group):
+        entries.pop(key, None)
+        if not entries:
+            del index[group]
+
+
+class State:
+    """Only the engine changes it. Everyone else reads, and must not hold an iterator across an `await`."""
+
+    def __init__(self) -> None:
+        self.problems: dict[int, Problem] = {}
+        self.incidents: dict[str, Incident] = {}
+        self.notifications: dict[str, Notification] = {}
+        self.runs: dict[RunKey, Run] = {}
+        self.successes: dict[RunKey, dict[Instance, TaskSuccess]] = {}
+        self.dags: dict[DagKey, Dag] = {}
+        self.tasks: dict[DagKey, dict[str | None, Task]] = {}
+        self.sightings: dict[tuple[str, str], Sighting] = {}
+        self.pagers: dict[str, Pager] = {}
+        self.silences: dict[str, Silence] = {}
+        self.repairs: dict[str, Repair] = {}
+        self.bookmarks: dict[str, Bookmark] = {}
+        self.last_problem_id = 0
+        # Rises with every commit that changed something, for readers that cache.
+        self.revision = 0
+        self._members: dict[str, dict[int, Problem]] = {}
+        self._latest: dict[RunKey, dict[tuple[str, Instance], Problem]] = {}
+        self._folded: dict[str, dict[str, Notification]] = {}
+        self._runs_of_dag: dict[DagKey, dict[str, Run]] = {}
+        self._removed: list[StoredRecord] = []
+        self._saved: dict[StoredRecord, None] = {}
+        self._flat: dict[type, tuple[dict[Any, Any], str]] = {
+            Problem: (self.problems, "id"),
+            Incident: (self.incidents, "id"),
+            Notification: (self.notifications, "id"),
+            Run: (self.runs, "key"),
+            Dag: (self.dags, "key"),
+            Sighting: (self.sightings, "key"),
+            Pager: (self.pagers, "receiver"),
+            Silence: (self.silences, "id"),
+            Repair: (self.repairs, "id"),
+            Bookmark: (self.bookmarks, "name"),
+        }
+
+    # Reading
+
+    def members(self, incident_id: str) -> list[Problem]:
+        return list(self._members.get(incident_id, _NOTHING).values())
+
+    def member_count(self, incident_id: str) -> int:
+        return len(self._members.get(incident_id, _NOTHING))
+
+    def problems_in_run(self, run: RunKey) -> dict[tuple[str, Instance], Problem]:
+        """The latest problem of each kind and subject."""
+        return self._latest.get(run, _NOTHING)
+
+    def latest(self, kind: str, event: Event) -> Problem | None:
+        return self.problems_in_run(run_key(event)).get((kind, instance(event)))
+
+    def runs_of(self, dag: DagKey) -> list[Run]:
+        return list(self._runs_of_dag.get(dag, _NOTHING).values())
+
+    def task(self, dag: DagKey, task_id: str | None) -> Task | None:
+        return self.tasks.get(dag, _NOTHING).get(task_id)
+
+    def notifications_of(self, incident: Incident) -> list[Notification]:
+        return [self.notifications[each] for each in incident.notifications]
+
+    def folded_into(self, overflow_id: str) -> list[Notification]:
+        return list(self._folded.get(overflow_id, _NOTHING).values())
+
+    def covered_by(self, notification: Notification) -> list[Problem]:
+        """The problems that a notification shows."""
+        return [
+            problem
+            for each in self.folded_into(notification.id) or [notification]
+            for problem in self._members.get(each.incident, _NOTHING).values()
+            if each.id in problem.notifications
+        ]
+
+    def problems_of(self, incident: Incident) -> list[Problem]:
+        """An overflow page's incident has no members of its own, and stands for those that it covers."""
+        if incident.kind == "overflow":
+            return self.covered_by(self.notifications[incident.notifications[0]])
+        return self.members(incident.id)
+
+    def records(self) -> Iterator[StoredRecord]:
+        nested: Iterator[dict[Any, Any]] = chain(self.tasks.values(), self.successes.values())
+        tables: Iterator[dict[Any, Any]] = chain((table for table, _ in self._flat.values()), nested)
+        return chain.from_iterable(table.values() for table in tables)
+
+    # Changing
+
+    def add(self, record: StoredRecord) -> None:
+        self.index(record)
+        self._saved[record] = None
+
+    def touch(self, record: StoredRecord) -> None:
+        self._saved[record] = None
+
+    def remove(self, record: StoredRecord) -> None:
+        self._unindex(record)
+        self._saved.pop(record, None)
+        self._removed.append(record)
+        if hasattr(record, "wake_at"):
+            record.wake_at = 0.0
+
+    def holds(self, record: StoredRecord) -> bool:
+        if isinstance(record, TaskSuccess):
+            return self.successes.get(record.run, _NOTHING).get(record.instance) is record
+        if isinstance(record, Task):
+            return self.task(record.dag, record.task_id) is record
+        table, key = self._flat[type(record)]
+        return table.get(getattr(record, key)) is record
+
+    def attach(self, problem: Problem, incident_id: str) -> None:
+        problem.incident = incident_id
+        _file_under(self._members, incident_id, problem.id, problem)
+
+    def take_changes(self) -> Changes | None:
+        if not (self._saved or self._removed):
+            return None
+        changes = Changes(self._removed, list(self._saved), self.last_problem_id)
+        self._removed, self._saved = [], {}
+        self.revision += 1
+        return changes
+
+    def apply(self, changes: Changes) -> None:
+        """Follow a commit that an engine made elsewhere, or earlier."""
+        for record in changes.removed:
+            self._unindex(record)
+        for record in changes.saved:
+            self.index(record)
+        self.last_problem_id = changes.last_problem_id
+        self.revision += 1
+
+    def index(self, record: StoredRecord) -> None:
+        """Keeps a record in memory, and by itself does not store it."""
+        if type(record) is TaskSuccess:
+            return _file_under(self.successes, record.run, record.instance, record)
+        if type(record) is Task:
+            return _file_under(self.tasks, record.dag, record.task_id, record)
+        table, key = self._flat[type(record)]
+        table[getattr(record, key)] = record
+        if type(record) is Problem:
+            event = record.event
+            run, subject = run_key(event), (event.kind, instance(event))
+            earlier = self._latest.get(run, _NOTHING).get(subject)
+            if earlier is None or earlier.id <= record.id:
+                _file_under(self._latest, run, subject, record)
+            if record.incident:
+                self.attach(record, record.incident)
+        elif type(record) is Notification and record.folded_into:
+            _file_under(self._folded, record.folded_into, record.id, record)
+        elif type(record) is Run:
+            _file_under(self._runs_of_dag, record.key[:2], record.key[2], record)
+        return None
+
+    def _unindex(self, record: StoredRecord) -> None:
+        if isinstance(record, TaskSuccess):
+            return _unfile(self.successes, record.run, record.instance)
+        if isinstance(record, Task):
+            return _unfile(self.tasks, record.dag, record.task_id)
+        table, key = self._flat[type(record)]
+        table.pop(getattr(record, key), None)
+        if isinstance(record, Problem):
+            event = record.event
+            if (latest := self.latest(event.kind, event)) and latest.id == record.id:
+                _unfile(self._latest, run_key(event), (event.kind, instance(event)))
+            _unfile(self._members, record.incident, record.id)
+        elif isinstance(record, Notification):
+            _unfile(self._folded, record.folded_into, record.id)
+        elif isinstance(record, Run):
+            _unfile(self._runs_of_dag, record.key[:2], record.key[2])
+            for success in self.successes.pop(record.key, _NOTHING).values():
+                self._saved.pop(success, None)
+        return None
