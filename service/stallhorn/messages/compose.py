@@ -1,0 +1,218 @@
+"""Problems as one message: what broke, why, where to look, who owns it, and how to repair it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from stallhorn.engine.outbox import next_action
+from stallhorn.engine.records import Incident, Notification, Problem, Repair, dag_key, run_key
+from stallhorn.engine.state import State
+from stallhorn.engine.streaks import GOOD_RUNS_TO_SETTLE
+from stallhorn.events.identity import error_text, owner_names
+from stallhorn.messages import links, wording
+from stallhorn.messages.commands import fixes, needs_repair
+from stallhorn.messages.listing import MAX_LINES, listing
+from stallhorn.messages.model import Delivery, Link, Message
+from stallhorn.rules import templates
+from stallhorn.rules.routing import Rules, split_receiver
+from stallhorn.rules.schema import Route
+
+MAX_TITLE = 250
+MAX_TROUBLE_TITLE = 700
+MAX_COMMANDS = 3
+
+
+def delivery_for(notification: Notification, message: Message) -> Delivery:
+    return Delivery(
+        key=notification.id,
+        version=notification.version,
+        action=next_action(notification),
+        message=message,
+        receipt=notification.receipt,
+        alarm=notification.alarms > notification.sent_alarms,
+        nudge=notification.nudge if notification.state != "resolved" else "",
+        acted_through=notification.acted_through,
+        person=split_receiver(notification.receiver)[1],
+    )
+
+
+def message_for(state: State, rules: Rules, notification: Notification) -> Message:
+    """One receiver's view of an incident, as it stands now."""
+    incident = state.incidents[notification.incident]
+    problems = state.covered_by(notification)
+    lead = wording.lead_of(problems)
+    targets = rules.route(lead.event).targets if incident.kind not in ("trouble", "overflow") else ()
+    route = next((target.route for target in targets if target.receiver == notification.receiver), None)
+    message = _compose(state, rules, incident, problems, lead, route)
+    acknowledged = f"Acknowledged by {notification.acked_by}" if notification.state == "acknowledged" else ""
+    replaced = notification.replaced_by and "Still failing, and paged again under a new alert"
+    message = replace(
+        message,
+        state=notification.state,
+        severity=notification.severity,
+        status=replaced or ". ".join(filter(None, (acknowledged, message.status))),
+        notes=(*_why_this_receiver(notification), *message.notes),
+    )
+    return _with_templates(message, lead, route) if route and (route.title or route.text) else message
+
+
+def message_of_incident(state: State, rules: Rules, incident: Incident) -> Message:
+    """The whole incident, whoever was told of its parts."""
+    problems = state.problems_of(incident)
+    lead = wording.lead_of(problems)
+    routes = (target.route for target in rules.route(lead.event).targets)
+    return _compose(state, rules, incident, problems, lead, next((each for each in routes if each.runbook), None))
+
+
+def plain_message(state: State, notification: Notification) -> Message:
+    """What is sent if composing fails, from as little as can go wrong."""
+    incident = state.incidents[notification.incident]
+    names = dict.fromkeys(each.event.dag_id for each in state.covered_by(notification)[:MAX_LINES])
+    return Message(
+        incident=incident.id,
+        kind=incident.kind,
+        state=notification.state,
+        severity=notification.severity,
+        title=f"Airflow {incident.kind} in {', '.join(names)} (Stallhorn could not write the full message)",
+        notes=(f"See `stallhorn incidents {incident.id}`.",),
+    )
+
+
+def dags_of(problems: Sequence[Problem]) -> list[str]:
+    return sorted({each.event.dag_id for each in problems} - {""})
+
+
+def title_of(rules: Rules, incident: Incident, problems: Sequence[Problem], lead: Problem | None = None) -> str:
+    if incident.kind == "overflow":
+        incidents = wording.count(len({each.incident for each in problems}), "more incident")
+        title = f"Too many pages at once, so this one stands for {incidents}: {', '.join(dags_of(problems)[:50])}"
+    else:
+        title = wording.headline(problems, lead or wording.lead_of(problems))
+    if incident.airflow and incident.airflow != rules.sole_airflow:
+        title = f"[{incident.airflow}] {title}"
+    return wording.one_line(title, MAX_TROUBLE_TITLE if incident.kind == "trouble" else MAX_TITLE)
+
+
+def _compose(
+    state: State, rules: Rules, incident: Incident, problems: list[Problem], lead: Problem, route: Route | None
+) -> Message:
+    event = lead.event
+    lines, unlisted = listing(rules, incident, problems)
+    found = list(islice(fixes(state, rules, problems), MAX_COMMANDS + 1))
+    notes = list(_notes(state, rules, incident, lead))
+    if len(found) > MAX_COMMANDS:
+        notes.append(f"For all the repair commands: stallhorn unrepaired --incident {incident.id}")
+    elif any(fix.run_ids and not fix.command for fix in found):
+        notes.append("No command can name this run. To repair it, open the run and press Clear.")
+    airflow = rules.file.airflows.get(event.airflow or "")
+    repairable = bool(airflow and airflow.repair) and (event.kind == "overdue" or any(map(needs_repair, problems)))
+    is_overflow = incident.kind == "overflow"
+    return Message(
+        incident=incident.id,
+        kind=incident.kind,
+        state=incident.state,
+        severity=incident.severity,
+        title=title_of(rules, incident, problems, lead),
+        status=wording.progress(problems),
+        facts=() if is_overflow else tuple(_facts(lead)),
+        error="" if is_overflow or event.kind == "trouble" else error_text(event) or wording.cause(event),
+        log_tail=lead.log_tail,
+        links=tuple(_links(rules, incident, lead, route)),
+        lines=lines,
+        unlisted=unlisted,
+        notes=tuple(notes),
+        owners=tuple(owner_names(event.owners)),
+        commands=tuple(fix.command for fix in found[:MAX_COMMANDS] if fix.command),
+        can_repair=repairable,
+        airflow=incident.airflow,
+        dags=tuple(dags_of(problems)),
+        problem_count=len(problems),
+    )
+
+
+def _facts(lead: Problem) -> Iterator[tuple[str, str]]:
+    event = lead.event
+    task = event.task_id and wording.subject(event).removeprefix(f"{event.dag_id}.")
+    facts = (
+        ("DAG", event.dag_id),
+        ("Task", task),
+        ("Run", event.run_id),
+        ("Try", wording.attempt(event)),
+        ("Deadline", event.deadline_at and wording.clock(event.deadline_at.timestamp())),
+        ("When", wording.clock(lead.at)),
+    )
+    return ((label, value) for label, value in facts if value)
+
+
+def _links(rules: Rules, incident: Incident, lead: Problem, route: Route | None) -> Iterator[Link]:
+    event = lead.event
+    run = links.run_url(rules, event)
+    dag = None if run else links.dag_url(rules, event)
+    candidates = (
+        (f"Log of try {event.try_number}" if event.try_number else "Log", links.log_url(rules, event)),
+        ("Run", run),
+        ("DAG", dag),
+        ("Airflow", None if run or dag else links.home_url(rules, event)),
+        ("Runbook", (route and route.runbook) or rules.runbook(event)),
+        ("Whole incident", links.incident_url(rules, incident.id)),
+    )
+    return (Link(label, url) for label, url in candidates if url)
+
+
+def _notes(state: State, rules: Rules, incident: Incident, lead: Problem) -> Iterator[str]:
+    event = lead.event
+    if event.kind == "deadline" and not lead.outcome:
+        failures = [each for each in state.problems_in_run(run_key(event)).values() if needs_repair(each)]
+        if failures:
+            failure = wording.lead_of(failures)
+            where = links.closest_url(rules, failure.event)
+            yield f"This run has failed: {wording.one_line(wording.headline([failure], failure), 200)}. {where or ''}".strip()
+    task = state.task(dag_key(event), event.task_id)
+    if task and task.flapping and event.kind == "failure" and not lead.outcome:
+        yield f"This task is flapping, so this stays open until {GOOD_RUNS_TO_SETTLE} runs in a row succeed."
+    if event.try_number and event.try_number > 1 and links.airflow_version(rules, event)[0] == 2:
+        yield f"Airflow 2 opens the latest try's log. The one that failed is try {event.try_number}."
+    if event.kind != "trouble" and event.airflow not in rules.file.airflows:
+        yield f"There are no links, since the rules have no Airflow named {event.airflow}."
+    if repair := max((r for r in state.repairs.values() if r.incident == incident.id), key=_started, default=None):
+        errors = f", {len(repair.errors)} with errors" if repair.errors else ""
+        yield f"Repair by {repair.author}: {repair.done:,} of {wording.count(len(repair.steps), 'run')} started{errors}."
+    if not rules.file.public_url and event.kind == "failure":
+        # PagerDuty keeps showing the first trigger, however the incident grows.
+        yield f"For all that this covers by now: stallhorn incidents {incident.id}"
+
+
+def _started(repair: Repair) -> float:
+    return repair.started_at
+
+
+def _why_this_receiver(notification: Notification) -> list[str]:
+    if notification.reason == "escalation":
+        return ["Escalated, since no one has acknowledged it."]
+    if notification.reason == "repage":
+        return ["Paged again, since it is still failing."]
+    return [f"Sent here as the {notification.reason}, which cannot be reached."] if notification.reason else []
+
+
+def _with_templates(message: Message, lead: Problem, route: Route) -> Message:
+    event = lead.event
+    error = event.error
+    values = {name: getattr(event, name, None) for name in templates.SAMPLE} | {
+        "title": message.title,
+        "state": message.state,
+        "severity": message.severity,
+        "incident": message.incident,
+        "logical_date": event.logical_date and event.logical_date.isoformat(),
+        "error": {"type": (error and error.type) or "", "message": (error and error.message) or ""},
+        "owners": list(message.owners),
+        "tags": list(event.tags or ()),
+        "dags": list(message.dags[:50]),
+        "count": message.problem_count,
+    }
+    try:
+        title = route.title and wording.one_line(templates.render(route.title, values), MAX_TITLE)
+        text = route.text and templates.render(route.text, values)
+    except Exception as fault:
+        return replace(message, notes=(*message.notes, f"The route's template failed: {fault}"))
+    return replace(message, title=title or message.title, notes=(*filter(None, [text]), *message.notes))

@@ -1,0 +1,46 @@
+"""The few problems that a message lists when it covers several."""
+
+from heapq import nsmallest
+from itertools import islice
+
+from stallhorn.engine.records import Incident, Problem
+from stallhorn.messages import links, wording
+from stallhorn.messages.model import Line
+from stallhorn.rules.routing import Rules
+
+MAX_LINES = 5
+MAX_OVERFLOW_LINES = 50
+
+
+def listing(rules: Rules, incident: Incident, problems: list[Problem]) -> tuple[tuple[Line, ...], int]:
+    """The lines, and how many more there could be."""
+    listed = [each for each in problems if not each.follows_task] or problems
+    if incident.kind == "overflow":
+        listed = list({each.incident: each for each in reversed(listed)}.values())
+        texts = {each: wording.headline([each], each) for each in _first(MAX_OVERFLOW_LINES, listed)}
+    elif len(listed) < 2:
+        return (), 0
+    else:
+        texts = _with_every_cause(listed)
+    lines = (
+        Line(wording.one_line(text, 200), links.closest_url(rules, each.event), not each.outcome)
+        for each, text in texts.items()
+    )
+    return tuple(lines), len(listed) - len(texts)
+
+
+def _first(number: int, problems: list[Problem]) -> list[Problem]:
+    return nsmallest(number, problems, key=lambda each: (bool(each.outcome), each.id))
+
+
+def _with_every_cause(problems: list[Problem]) -> dict[Problem, str]:
+    """A cause that the title does not give must not hide below the cut."""
+    first = _first(MAX_LINES, problems)
+    titled = first[0].signature
+    others = {each.signature: each for each in problems if not each.outcome and each.signature != titled}
+    texts = {}
+    for problem in (*first, *islice(others.values(), MAX_LINES)):
+        event = problem.event
+        cause = wording.cause(event) if problem.signature != titled else ""
+        texts[problem] = " · ".join(filter(None, (wording.subject(event), event.run_id, cause)))
+    return texts

@@ -1,0 +1,152 @@
+"""The words for what broke and for what became of it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from stallhorn.engine.records import Problem
+from stallhorn.events.model import Event
+
+_VERBS = {
+    "failure": ("failed", "failed"),
+    "retry": ("is retrying", "are retrying"),
+    "deadline": ("missed its deadline", "missed their deadlines"),
+    "success": ("succeeded", "succeeded"),
+    "overdue": ("is overdue", "are overdue"),
+    "paused": ("is paused, but must stay on", "are paused, but must stay on"),
+}
+_RUN_REASONS = {"timed_out": "the run timed out (dagrun_timeout)", "task_failure": "a task of the run failed"}
+_OUTCOMES = {
+    "repaired": "succeeded",
+    "marked": "marked as success, not rerun",
+    "superseded": "a later run succeeded; this one is still unrepaired",
+    "failed": "failed for good",
+    "ended": "the run has ended",
+    "replaced": "failed again with another error",
+    "resolved": "resolved by hand",
+    "expired": "closed, since nothing more was heard of it",
+    "removed": "closed, since its DAG or task was removed",
+    "cleared": "mended",
+    "announced": "",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clock(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def one_line(text: str, limit: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def subject(event: Event) -> str:
+    """`orders.load[3]`"""
+    index = "" if event.map_index is None else f"[{event.map_index}]"
+    return f"{event.dag_id}.{event.task_id}{index}" if event.task_id else event.dag_id or event.about or ""
+
+
+def attempt(event: Event) -> str:
+    """`3 of 3`"""
+    if not event.try_number:
+        return ""
+    if event.max_tries is None:
+        return str(event.try_number)
+    return f"{event.try_number} of {max(event.try_number, event.max_tries + 1)}"
+
+
+def cause(event: Event) -> str:
+    """Why, in one line."""
+    if event.marked and event.kind == "failure":
+        return "someone marked it as failed"
+    if not event.error:
+        return _RUN_REASONS.get(event.reason or "", event.reason or "")
+    lines = (event.error.message or "").strip().splitlines() or [""]
+    # A traceback names its cause last.
+    line = lines[-1] if lines[0].startswith("Traceback") else lines[0]
+    return ": ".join(filter(None, (event.error.type, line.strip())))
+
+
+def lead_of(problems: Sequence[Problem]) -> Problem:
+    """The one that a message is built around: the oldest that names a task and is still failing."""
+    return min(problems, key=lambda each: (bool(each.outcome), each.follows_task, not each.event.task_id, each.id))
+
+
+def headline(problems: Sequence[Problem], lead: Problem) -> str:
+    """What broke and why, for problems of one kind."""
+    event = lead.event
+    if event.about or event.kind == "unreachable":
+        return _finding_headline(event, len(problems))
+    events = [each.event for each in problems]
+    dags = {each.dag_id for each in events}
+    one, several = _VERBS[event.kind]
+    if event.kind == "retry" and lead.outcome:
+        one = several = "retried"
+    if len(dags) > 1:
+        what = f"{count(len(dags), 'DAG')} {several} ({event.dag_id} and {len(dags) - 1:,} more)"
+    else:
+        what = _within_a_dag(events, event, one, several)
+    return ": ".join(filter(None, (what, cause(event))))
+
+
+def _within_a_dag(events: Sequence[Event], event: Event, one: str, several: str) -> str:
+    runs = len({each.run_id for each in events})
+    tasks = Counter(each.task_id for each in events if each.task_id)
+    backfill = "Backfill of " if event.run_type == "backfill" else ""
+    in_runs = f" in {count(runs, 'run')}" if runs > 1 else ""
+    if len(tasks) > 1:
+        named = f"{event.task_id} and {len(tasks) - 1:,} more" if event.task_id else ""
+        return f"{backfill}{event.dag_id}: {count(len(tasks), 'task')} {several}{in_runs}{named and f' ({named})'}"
+    if runs == 1 and tasks.total() <= 1:
+        tried = attempt(event) and event.kind in ("failure", "retry")
+        after = "after" if event.kind == "retry" else "on"
+        return f"{backfill}{subject(event)} {one}{f' {after} try {attempt(event)}' if tried else ''}"
+    name = ".".join(filter(None, (event.dag_id, event.task_id)))
+    return f"{backfill}{name} {one}{in_runs or f' in {tasks.total():,} mapped tasks'}"
+
+
+def _finding_headline(event: Event, number: int) -> str:
+    match event.kind:
+        case "component_down":
+            return f"Airflow's {(event.about or '').replace('dag_processor', 'DAG processor')} is down"
+        case "unreachable":
+            return f"Airflow cannot be reached: {cause(event)}"
+        case "import_error":
+            return f"{event.about} cannot be imported: {cause(event)}"
+        case "stuck":
+            who = f"{subject(event)} is" if number == 1 else f"{number:,} tasks are"
+            return f"{who} stuck in the queue, in pool {event.about}"
+    return f"Stallhorn: {event.reason}"
+
+
+def outcome(problem: Problem) -> str:
+    closed_as = problem.outcome or problem.deferred_outcome
+    if problem.closed_by and closed_as == "repaired":
+        return f"succeeded on try {problem.closed_by}"
+    if closed_as == "repaired" and not problem.event.task_id:
+        return "the run has succeeded"
+    if closed_as == "resolved":
+        return f"resolved by {problem.closed_by}"
+    return _OUTCOMES[closed_as] if closed_as else ""
+
+
+def progress(problems: Sequence[Problem]) -> str:
+    """What has become of them. Empty while all are failing."""
+    told = [each for each in problems if not each.follows_task] or problems
+    closed = Counter(each.outcome for each in told if each.outcome)
+    if not closed:
+        return ""
+    if len(told) == 1 or (closed.keys() == {"resolved"} and closed.total() == len(told)):
+        return sentence(outcome(told[0]))
+    parts = [f"{number:,} {_OUTCOMES[name].replace('this one is ', '')}" for name, number in closed.most_common()]
+    if failing := len(told) - closed.total():
+        parts.insert(0, f"{failing:,} still open")
+    return ", ".join(parts)
