@@ -1,0 +1,181 @@
+"""The connection to Redis: its keys and scripts, its clock, and whether it is fit to use."""
+
+import time
+from collections.abc import Awaitable, Callable
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from redis.asyncio import Redis
+from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptError, OutOfMemoryError, RedisError
+
+from stallhorn.store.codec import FORMAT_VERSION
+from stallhorn.store.errors import NewerStoreError, StoreFullError, StoreUnavailableError, UnusableStoreError
+from stallhorn.store.locating import Address, Locator
+
+# The id before a stream's first entry.
+START = "0-0"
+REPLICA_WAIT_MS = 1000
+# A primary that has just lost its replicas may be the one that is cut off, and about to be replaced.
+REPLICA_GRACE_S = 20.0
+
+_SCRIPTS = {path.name.removesuffix(".lua"): path.read_bytes() for path in (files(__package__) / "lua").iterdir()}
+_DIGESTS = {name: sha1(source, usedforsecurity=False).hexdigest() for name, source in _SCRIPTS.items()}
+
+
+class Keys(NamedTuple):
+    """Every script gets all of them, in this order."""
+
+    meta: str
+    log: str
+    journal: str
+    lease: str
+    seen_even: str
+    seen_odd: str
+    destinations: str
+
+
+class Status(NamedTuple):
+    position: str = START
+    backlog: int = 0
+    log_bytes: int = 0
+    journal_bytes: int = 0
+    rewritten_bytes: int = 0
+
+
+class Connection:
+    def __init__(self, url: str, prefix: str, password: str = "") -> None:
+        self.keys = Keys(*(f"{{{prefix}}}:{name}" for name in Keys._fields))
+        self.status = Status()
+        # Why events cannot be stored, as of the last `check`.
+        self.trouble: Exception | None = StoreUnavailableError("not connected yet")
+        self.description = ""
+        self.has_append_only_file = True
+        self._locator = Locator(url, self.keys.meta, password)
+        self._redis: Redis | None = None
+        self._address: Address | None = None
+        self._clock_offset = time.time() - time.monotonic()
+        self._replicas_until = 0.0
+        self._format: int | None = None
+
+    def now(self) -> float:
+        """Redis's clock, which all replicas share."""
+        return time.monotonic() + self._clock_offset
+
+    async def call(self, command: Callable[[Any], Awaitable[Any]]) -> Any:
+        try:
+            if self._redis is None:
+                raise StoreUnavailableError("not connected to Redis yet")
+            return await command(self._redis)
+        except (RedisError, OSError) as error:
+            raise _unavailable(error) from error
+
+    def refuse_unless_readable(self) -> None:
+        if self._format is None:
+            raise StoreUnavailableError("not connected to Redis yet")
+        if self._format > FORMAT_VERSION:
+            raise StoreUnavailableError("the store has a newer format")
+
+    async def script(self, name: str, *arguments: Any) -> Any:
+        self.refuse_unless_readable()
+
+        async def run(redis: Any) -> Any:
+            try:
+                return await redis.execute_command("EVALSHA", _DIGESTS[name], len(self.keys), *self.keys, *arguments)
+            except NoScriptError:
+                return await redis.execute_command("EVAL", _SCRIPTS[name], len(self.keys), *self.keys, *arguments)
+
+        return await self.call(run)
+
+    async def replicated_script(self, name: str, *arguments: Any, wait_ms: int = REPLICA_WAIT_MS) -> tuple[Any, bool]:
+        """Also returns whether the write would survive a failover, as far as there is a replica to fail over to."""
+        if time.monotonic() > self._replicas_until:
+            return await self.script(name, *arguments), True
+
+        self.refuse_unless_readable()
+
+        async def run(redis: Any) -> Any:
+            # WAIT speaks of its own connection's writes, and a pipeline stays on one.
+            pipeline = redis.pipeline(transaction=False)
+            return (
+                await pipeline.eval(_SCRIPTS[name], len(self.keys), *self.keys, *arguments).wait(1, wait_ms).execute()
+            )
+
+        result, replicas = await self.call(run)
+        return result, replicas > 0
+
+    async def check(self) -> None:
+        """Follows a failover, and raises if events could not be stored now. Meant to be called every second."""
+        try:
+            await self._check()
+        except (StoreUnavailableError, UnusableStoreError) as error:
+            cause = error.__cause__
+            if isinstance(cause, AuthenticationError | NoPermissionError):
+                error = UnusableStoreError(f"Redis refused Stallhorn's user: {cause}")
+            self.trouble = error
+            raise error from None
+        self.trouble = None
+
+    async def _check(self) -> None:
+        try:
+            address = await self._locator.primary()
+        except (RedisError, OSError) as error:
+            # The primary may be well while those who point to it are not.
+            if self._redis is None:
+                raise _unavailable(error) from error
+            address = self._address
+        if self._redis is None or address != self._address:
+            stale, self._redis, self._address = self._redis, self._locator.client(address), address
+            self._replicas_until = 0.0
+            if stale:
+                await stale.aclose()
+        fields = ("format", *Status._fields)
+        info, (seconds, microseconds), (stored_format, position, *counts) = await self.call(
+            lambda redis: (
+                redis.pipeline(transaction=False)
+                .info("server", "memory", "replication", "persistence")
+                .time()
+                .hmget(self.keys.meta, fields)
+                .execute()
+            )
+        )
+        self._clock_offset = seconds + microseconds / 1e6 - time.monotonic()
+        self._format = int(stored_format or FORMAT_VERSION)
+        self._take_in(info, self._format)
+        self.status = Status(position.decode() if position else START, *(int(each or 0) for each in counts))
+        await self.script("probe", FORMAT_VERSION)
+
+    def _take_in(self, info: dict[str, Any], stored_format: int) -> None:
+        if stored_format > FORMAT_VERSION:
+            raise NewerStoreError(
+                f"the store has format {stored_format}, and this Stallhorn reads up to {FORMAT_VERSION}. "
+                "Nothing was changed: upgrade Stallhorn"
+            )
+        version = str(info.get("valkey_version") or info["redis_version"])
+        if int(version.partition(".")[0]) < 7:
+            raise UnusableStoreError(f"Redis {version} is too old: use Redis 7 or later, or Valkey")
+        if info.get("maxmemory_policy", "noeviction") != "noeviction":
+            raise UnusableStoreError(
+                f"Redis has maxmemory-policy {info['maxmemory_policy']}, so it could evict Stallhorn's keys. "
+                "Set maxmemory-policy noeviction"
+            )
+        if any(
+            name.startswith("slave") and isinstance(it, dict) and it["state"] == "online" for name, it in info.items()
+        ):
+            self._replicas_until = time.monotonic() + REPLICA_GRACE_S
+        self.has_append_only_file = bool(info.get("aof_enabled"))
+        product = "Valkey" if "valkey_version" in info else "Redis"
+        self.description = f"{product} {version}, {info.get('connected_slaves', 0)} replicas"
+
+    async def close(self) -> None:
+        await self._locator.close()
+        if self._redis:
+            await self._redis.aclose()
+
+
+def _unavailable(error: Exception) -> StoreUnavailableError:
+    if isinstance(error, OutOfMemoryError):
+        return StoreFullError("Redis is full: raise its maxmemory")
+    # A pipeline's error quotes its command, and so the events in it.
+    cause = str(error).rpartition("caused error: ")[2]
+    return StoreUnavailableError(f"Redis is unavailable: {cause or type(error).__name__}")

@@ -1,0 +1,111 @@
+"""The state as Redis holds it: a chain of commits, each a set of changed records and a place in the log.
+
+Every replica keeps the state in memory by following the chain. The one with the lease adds to it.
+"""
+
+import asyncio
+import secrets
+from typing import Any, NamedTuple
+
+from stallhorn.engine.state import Changes, State
+from stallhorn.store.codec import pack, unpack_changes
+from stallhorn.store.connection import START, Connection
+from stallhorn.store.log import order_of
+
+_PAGE = 200
+
+
+class CommitRefusedError(Exception):
+    """Another replica leads, or a failover has lost a commit. The state in memory is not the stored one."""
+
+
+class Commit(NamedTuple):
+    """The arguments of commit.lua."""
+
+    holder: str
+    previous: str
+    id: str
+    position: str
+    events_decided: int
+    changes: bytes
+
+
+class Journal:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._holder = secrets.token_hex(6)
+        self._commits = 0
+        self._moved = asyncio.Event()
+        self.state = State()
+        # The last log entry that the state includes.
+        self.position = START
+        self.head = ""
+        self.last_entry = START
+        self.is_loaded = False
+
+    async def hold_lease(self, length_s: float) -> tuple[bool, str]:
+        """Whether the lease is this replica's, and the latest stored commit."""
+        held, head = await self._connection.script("hold_lease", self._holder, int(length_s * 1000))
+        return bool(held), head.decode()
+
+    async def load(self) -> None:
+        """Readers keep the old state until the new one is whole."""
+        self._connection.refuse_unless_readable()
+        while True:
+            fresh = Journal(self._connection)
+            if await fresh.follow():
+                break
+        fresh.state.revision += self.state.revision
+        self.state, self.head, self.last_entry, self.is_loaded = fresh.state, fresh.head, fresh.last_entry, True
+        self._move_to(fresh.position)
+
+    async def follow(self, wait_s: float = 0.0) -> bool:
+        """Takes in the commits made since. Returns False if the chain is broken, and the state must be loaded anew."""
+        block = round(wait_s * 1000) or None
+        while commits := await self._read(block):
+            for entry, fields in commits:
+                # The journal always begins where a rewrite of every record did.
+                if (self.is_loaded or self.last_entry != START) and fields[b"previous"].decode() != self.head:
+                    return False
+                if fields[b"changes"]:
+                    self.state.apply(unpack_changes(fields[b"changes"]))
+                self.head, self.last_entry = fields[b"commit"].decode(), entry.decode()
+                self._move_to(fields[b"position"].decode())
+            if len(commits) < _PAGE:
+                break
+            block = None
+        return True
+
+    async def _read(self, block: int | None) -> list[Any]:
+        streams = {self._connection.keys.journal: self.last_entry}
+        found = await self._connection.call(lambda redis: redis.xread(streams, count=_PAGE, block=block))
+        return list(found[0][1]) if found else []
+
+    def prepare(self, changes: Changes | None, position: str, events_decided: int) -> Commit:
+        """A commit, which can be tried until Redis answers."""
+        self._commits += 1
+        commit = f"{self._holder}-{self._commits}"
+        return Commit(self._holder, self.head, commit, position, events_decided, pack(changes) if changes else b"")
+
+    async def commit(self, prepared: Commit) -> None:
+        # A replica that is slow to confirm may cost a doubled post, but must not hold back a page.
+        entry, _ = await self._connection.replicated_script("commit", *prepared, wait_ms=200)
+        if not entry:
+            raise CommitRefusedError
+        self.head, self.last_entry = prepared.id, entry.decode()
+        self._move_to(prepared.position)
+
+    async def trim(self, keep_from: str, bytes_before: int) -> None:
+        await self._connection.script("trim_journal", self.head, keep_from, bytes_before)
+
+    def _move_to(self, position: str) -> None:
+        self.position = position
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+    async def moved(self) -> None:
+        """Returns after the next commit."""
+        await self._moved.wait()
+
+    def includes(self, entry_id: str) -> bool:
+        return order_of(self.position) >= order_of(entry_id)

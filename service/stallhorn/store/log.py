@@ -1,0 +1,98 @@
+"""The event log: every input, in the order that the engine takes them. What it has decided stays on as history."""
+
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+from stallhorn.engine.inputs import Events, Input
+from stallhorn.events.identity import fingerprints
+from stallhorn.events.model import Event
+from stallhorn.store.codec import pack, unpack_input
+from stallhorn.store.connection import START, Connection
+from stallhorn.store.errors import StoreUnavailableError
+
+# Lua can hand Redis some thousands of arguments at a time.
+MAX_APPEND = 2000
+_PAGE = 100
+
+
+def order_of(entry_id: str) -> tuple[int, int]:
+    milliseconds, _, number = entry_id.partition("-")
+    return int(milliseconds), int(number)
+
+
+def time_of(entry_id: str) -> float:
+    return order_of(entry_id)[0] / 1000
+
+
+class Entry(NamedTuple):
+    id: str
+    packed: bytes
+    skipped: bytes
+    event_count: int
+
+    def input(self) -> Input:
+        happened = unpack_input(self.packed)
+        if self.skipped and isinstance(happened, Events):
+            duplicates = set(map(int, self.skipped.split(b",")))
+            happened.events = [event for index, event in enumerate(happened.events) if index not in duplicates]
+        return happened
+
+
+def _entries(raw: list[Any]) -> list[Entry]:
+    return [Entry(each.decode(), fields[b"input"], fields[b"skip"], int(fields[b"events"])) for each, fields in raw]
+
+
+class Log:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._key = connection.keys.log
+
+    async def append_events(self, events: list[Event]) -> list[int]:
+        """Returns the indexes of the duplicates, once the rest are as safe as this Redis can make them."""
+        (_, backlog, duplicates), is_replicated = await self._connection.replicated_script(
+            "append_events", pack(Events(events)), fingerprints(events)
+        )
+        self._connection.status = self._connection.status._replace(backlog=backlog)
+        if not is_replicated:
+            raise StoreUnavailableError("no Redis replica confirmed the write")
+        return list(duplicates)
+
+    async def append(self, happened: Input) -> str:
+        entry_id, _ = await self._connection.replicated_script("append_input", pack(happened), wait_ms=200)
+        return str(entry_id.decode())
+
+    async def read(self, after: str, wait_s: float) -> tuple[list[Entry], bool]:
+        """The next entries, as soon as there are any, and whether they reach the end of the log."""
+        block = max(1, round(wait_s * 1000))
+        found = await self._connection.call(lambda redis: redis.xread({self._key: after}, count=_PAGE, block=block))
+        entries = _entries(found[0][1]) if found else []
+        return entries, len(entries) < _PAGE
+
+    async def last_id(self) -> str:
+        found = await self._connection.call(lambda redis: redis.xrevrange(self._key, count=1))
+        return str(found[0][0].decode()) if found else START
+
+    async def oldest_after(self, position: str) -> float | None:
+        found = await self._connection.call(lambda redis: redis.xrange(self._key, f"({position}", count=1))
+        return time_of(found[0][0].decode()) if found else None
+
+    async def history(self, since: float) -> AsyncIterator[Entry]:
+        """Everything kept from that time until now."""
+        after, last = f"{max(0, int(since * 1000) - 1)}-0", await self.last_id()
+        while order_of(after) < order_of(last) and (page := await self._page(after, last)):
+            for entry in page:
+                yield entry
+            after = page[-1].id
+
+    async def _page(self, after: str, last: str) -> list[Entry]:
+        return _entries(await self._connection.call(lambda redis: redis.xrange(self._key, f"({after}", last, _PAGE)))
+
+    async def trim(self, keep_s: float, max_bytes: int) -> None:
+        oldest_ms = int((self._connection.now() - keep_s) * 1000)
+        while await self._connection.script("trim_log", oldest_ms, max_bytes):
+            pass
+
+    async def forget_duplicates(self) -> None:
+        """Frees their memory. The engine is idempotent, so a duplicate that slips by pages no one."""
+        keys = self._connection.keys
+        await self._connection.call(lambda redis: redis.unlink(keys.seen_even, keys.seen_odd))
