@@ -1,0 +1,67 @@
+"""One running replica, as the web layer, the workers and people's actions all see it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from stallhorn.engine.inputs import Input
+from stallhorn.engine.state import State
+from stallhorn.rules.routing import Rules
+from stallhorn.store.connection import Connection
+from stallhorn.store.errors import StoreUnavailableError
+from stallhorn.store.journal import Journal
+from stallhorn.store.log import Log
+
+T = TypeVar("T")
+
+DECISION_TIMEOUT_S = 8.0
+RETRY_S = 0.2
+
+
+async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Tries for as long as Redis is unavailable."""
+    while True:
+        try:
+            return await attempt()
+        except StoreUnavailableError:
+            await asyncio.sleep(RETRY_S)
+
+
+class Service:
+    """`rules` and `state` may each be replaced at any `await`."""
+
+    def __init__(self, connection: Connection, rules: Rules) -> None:
+        self.connection = connection
+        self.log = Log(connection)
+        self.journal = Journal(connection)
+        self.rules = rules
+        # What is wrong with the rules file on disk, while older rules stay in force.
+        self.rules_error = ""
+
+    @property
+    def state(self) -> State:
+        return self.journal.state
+
+    def now(self) -> float:
+        return self.connection.now()
+
+    @property
+    def not_ready_because(self) -> str:
+        return str(self.connection.trouble or "") or ("" if self.journal.is_loaded else "the state is being loaded")
+
+    async def submit(self, happened: Input) -> None:
+        """For what a person asks. When it returns, `state` shows the outcome. Raises `StoreUnavailableError`."""
+        entry_id = await self.log.append(happened)
+        try:
+            async with asyncio.timeout(DECISION_TIMEOUT_S):
+                await self.decided(entry_id)
+        except TimeoutError:
+            raise StoreUnavailableError("it is stored, and will take effect when the engine has caught up") from None
+
+    async def record(self, happened: Input) -> None:
+        """For what a worker has learned. It waits out any outage, and then for the outcome."""
+        await self.decided(await persistently(lambda: self.log.append(happened)))
+
+    async def decided(self, entry_id: str) -> None:
+        while not self.journal.includes(entry_id):
+            await self.journal.moved()

@@ -1,0 +1,135 @@
+"""Starts the parts of the service in order, and stops them in the reverse."""
+
+import asyncio
+import secrets
+import signal
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+import uvloop
+from aiohttp import web
+
+from stallhorn.actions.service import Service
+from stallhorn.cli.options import fail, rules_or_exit, secret_setting, token_file
+from stallhorn.rules.routing import Rules
+from stallhorn.store.connection import Connection
+from stallhorn.store.embedded import embedded_redis
+from stallhorn.store.errors import StoreFullError, StoreUnavailableError, UnusableStoreError
+from stallhorn.web.app import build_app
+from stallhorn.web.tokens import Tokens, split_tokens
+from stallhorn.workers.directory import Directory
+from stallhorn.workers.reload import watch_rules
+from stallhorn.workers.replica import Replica
+from stallhorn.workers.upkeep import watch_store
+
+log = structlog.get_logger()
+
+CONNECT_WAIT_S = 2.0
+HTTP_GRACE_S = 4.0
+
+
+class Settings(NamedTuple):
+    config: Path
+    listen: str
+    # Empty for the embedded one.
+    redis_url: str
+    redis_prefix: str
+    data_dir: Path
+
+
+def run(settings: Settings) -> None:
+    rules = rules_or_exit(settings.config, with_secrets=True)
+    host, _, port = settings.listen.rpartition(":")
+    if not (port.isdecimal() and int(port) < 65536):
+        fail(f"--listen {settings.listen}: write HOST:PORT, as in 127.0.0.1:9876")
+    try:
+        uvloop.run(_serve(settings, rules, _tokens(settings, rules), host.strip("[]") or "0.0.0.0", int(port)))
+    except UnusableStoreError as error:
+        fail(f"Cannot start: {error}.")
+    except OSError as error:
+        fail(f"Cannot start: {error.strerror}{f': {error.filename}' if error.filename else ''}.")
+
+
+def _tokens(settings: Settings, rules: Rules) -> Tokens:
+    ingest, admin = (split_tokens(_token_setting(settings, role)) for role in ("ingest", "admin"))
+    if not (ingest or any(airflow.token for airflow in rules.file.airflows.values())):
+        fail("With --redis, set STALLHORN_INGEST_TOKEN and STALLHORN_ADMIN_TOKEN. `openssl rand -hex 32` makes one.")
+    if set(ingest) & set(admin):
+        fail(
+            "STALLHORN_INGEST_TOKEN and STALLHORN_ADMIN_TOKEN must differ, since every Airflow task can read the first."
+        )
+    if not admin:
+        log.warning("STALLHORN_ADMIN_TOKEN is not set, so no token opens the API or the web page")
+    return Tokens(ingest, admin)
+
+
+def _token_setting(settings: Settings, role: str) -> str:
+    given = secret_setting(f"STALLHORN_{role.upper()}_TOKEN")
+    if given or settings.redis_url:
+        return given
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = token_file(settings.data_dir, role)
+    path.touch(mode=0o600)
+    if not path.read_text().strip():
+        path.write_text(f"{secrets.token_hex(24)}\n")
+    log.info(f"the {role} token is kept in a file", path=str(path.resolve()))
+    return path.read_text()
+
+
+async def _connect(connection: Connection) -> None:
+    """Refuses a Redis that is unfit. One that is only away may come back, so the service starts without it."""
+    give_up_at = time.monotonic() + CONNECT_WAIT_S
+    while True:
+        try:
+            await connection.check()
+        except StoreUnavailableError as error:
+            if isinstance(error, StoreFullError) or time.monotonic() > give_up_at:
+                log.error("events cannot be stored yet", cause=str(error))
+                return
+            await asyncio.sleep(0.02)
+        else:
+            if not connection.has_append_only_file:
+                log.warning("Redis has no append-only file, so its restart loses pages: set `appendonly yes`")
+            return
+
+
+async def _serve(settings: Settings, rules: Rules, tokens: Tokens, host: str, port: int) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with AsyncExitStack() as stack:
+        try:
+            directory = Directory(rules, settings.config.parent)
+        except ValueError as error:
+            fail(f"{settings.config}: {error}")
+        stack.push_async_callback(directory.close)
+        if not (url := settings.redis_url):
+            settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            url = await stack.enter_async_context(embedded_redis(settings.data_dir))
+        password = secret_setting("STALLHORN_REDIS_PASSWORD") if settings.redis_url else ""
+        connection = Connection(url, settings.redis_prefix, password)
+        stack.push_async_callback(connection.close)
+        await _connect(connection)
+        service = Service(connection, rules)
+        replica = Replica(service, directory)
+        stack.push_async_callback(replica.release)
+        runner = web.AppRunner(build_app(service, tokens), access_log=None, shutdown_timeout=HTTP_GRACE_S)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, host, port, backlog=1024).start()
+        log.info("listening", url=f"http://{host}:{runner.addresses[0][1]}", store=connection.description)
+        try:
+            async with asyncio.TaskGroup() as group:
+                loops = (replica.run(), watch_store(service), watch_rules(service, directory, settings.config))
+                tasks = [group.create_task(loop) for loop in loops]
+                await stop.wait()
+                log.info("stopping")
+                await runner.cleanup()
+                await replica.wind_down()
+                for task in tasks:
+                    task.cancel()
+        except* UnusableStoreError as unfit:
+            raise unfit.exceptions[0] from None

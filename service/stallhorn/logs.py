@@ -1,0 +1,34 @@
+"""Structured logs on standard error: JSON lines, or plain text at a terminal."""
+
+import logging
+import sys
+from typing import Any
+
+import structlog
+
+from stallhorn.events.redaction import redact
+
+
+def _masked(_logger: object, _method: str, entry: Any) -> Any:
+    return {name: redact(value) if isinstance(value, str) else value for name, value in entry.items()}
+
+
+def configure_logs(level: str) -> None:
+    stamps: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso")]
+    plain = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+    output: list[Any] = [
+        structlog.processors.format_exc_info,
+        _masked,
+        plain if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
+    ]
+    structlog.configure(
+        [*stamps, *output],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    handler = logging.StreamHandler()
+    processors = [structlog.stdlib.ProcessorFormatter.remove_processors_meta, *output]
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(foreign_pre_chain=stamps, processors=processors))
+    # Below this the SDKs log request bodies and URLs.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -1,0 +1,5 @@
+from aiohttp import web
+
+
+def add_to(app: web.Application) -> None:
+    pass

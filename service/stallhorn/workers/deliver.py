@@ -1,0 +1,244 @@
+"""Works through the outbox: renders each notification as it stands, sends it, and reports back through the log."""
+
+import asyncio
+import random
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from math import inf
+from typing import Any
+
+import structlog
+from msgspec.structs import replace
+
+from stallhorn import metrics
+from stallhorn.actions.service import Service
+from stallhorn.engine.inputs import Attempted, Sent, Trouble, Undelivered
+from stallhorn.engine.outbox import due_at
+from stallhorn.engine.records import Notification
+from stallhorn.events.intake import masked
+from stallhorn.messages.compose import delivery_for, message_for, plain_message
+from stallhorn.messages.model import Delivery, Message
+from stallhorn.receivers.base import DeliveryError
+from stallhorn.rules.receivers import ReceiverSection
+from stallhorn.rules.routing import split_receiver
+from stallhorn.workers.directory import Directory, Listing
+from stallhorn.workers.lane import Lane, urgency
+
+log = structlog.get_logger()
+
+FIRST_BACKOFF_S = 0.25
+MAX_BACKOFF_S = 10.0
+# With no one to hand over to, even a permanent failure is tried again.
+HOPELESS_BACKOFF_S = 60.0
+MAX_RETRY_AFTER_S = 3600.0
+_DEFAULT_FALLBACK_AFTER_S: float = ReceiverSection.model_fields["fallback_after"].default
+
+
+@dataclass(slots=True)
+class _Setbacks:
+    since: float
+    count: int = 0
+    retry_at: float = 0.0
+    unsure_since: float | None = None
+
+
+class Deliverer:
+    """`may_send` says whether the lease is held and the state in memory is the committed one."""
+
+    def __init__(self, service: Service, directory: Directory, may_send: Callable[[], bool]) -> None:
+        self._service, self._directory, self._may_send = service, directory, may_send
+        self._state = service.state
+        self._taken_over_at = service.now()
+        self._lanes: dict[str, Lane] = {}
+        self._later: list[tuple[float, str]] = []
+        self._later_at: dict[str, float] = {}
+        self._busy: set[str] = set()
+        self._setbacks: dict[str, _Setbacks] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = inf
+
+    def __len__(self) -> int:
+        return len(self._later_at) + len(self._busy) + sum(map(len, self._lanes.values()))
+
+    def failing_for_s(self) -> float:
+        since = min((lane.failing_since for lane in self._lanes.values()), default=inf)
+        return max(0.0, self._service.now() - since) if self._setbacks else 0.0
+
+    def enqueue(self, notifications: list[Notification]) -> None:
+        now = self._service.now()
+        for notification in notifications:
+            key = notification.id
+            if key in self._busy:
+                continue
+            setbacks = self._setbacks.get(key)
+            at = max(due_at(notification), setbacks.retry_at if setbacks else 0.0)
+            if at <= now:
+                self._later_at.pop(key, None)
+                kind = self._state.incidents[notification.incident].kind
+                self._lane(notification).add(key, urgency(notification, kind))
+            elif at < self._later_at.get(key, inf):
+                self._later_at[key] = at
+                heappush(self._later, (at, key))
+
+    def dispatch(self) -> None:
+        """Starts every send that is due, and arranges to be called again for the next."""
+        if not self._may_send():
+            return
+        now = self._service.now()
+        while self._later and self._later[0][0] <= now:
+            at, key = heappop(self._later)
+            if self._later_at.get(key) == at:
+                del self._later_at[key]
+                self._requeue(key)
+        next_at = self._later[0][0] if self._later else inf
+        for lane in self._lanes.values():
+            while (free_at := lane.free_at()) <= now:
+                if notification := self._pending(lane.pop()):
+                    self._start(lane, notification, now)
+            next_at = min(next_at, free_at)
+        if next_at < self._timer_at or self._timer_at <= now:
+            self._dispatch_at(next_at, now)
+
+    def _dispatch_at(self, at: float, now: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = at
+        self._timer = asyncio.get_running_loop().call_later(at - now, self._on_timer) if at < inf else None
+
+    def _on_timer(self) -> None:
+        self._timer_at = inf
+        self.dispatch()
+
+    def hand_over_stalled(self) -> None:
+        """Reports what has waited too long for a failing receiver. Attempts go on. Meant to be called every second."""
+        now = self._service.now()
+        for name, lane in self._lanes.items():
+            listing = self._directory.named(name)
+            limit_s = listing.section.fallback_after if listing else _DEFAULT_FALLBACK_AFTER_S
+            stalled = [key for key, setbacks in self._setbacks.items() if now - setbacks.since >= limit_s]
+            if now - lane.failing_since >= limit_s:
+                stalled += [key for key in lane if key not in self._setbacks]
+            unreported = [
+                key
+                for key in stalled
+                if (found := self._pending(key)) and not found.undelivered and self._lane(found) is lane
+            ]
+            if unreported:
+                cause = f"{lane.cause} (failing for over {limit_s:g} s, and still being tried)"
+                self._spawn(self._service.record(Undelivered(unreported, cause, permanent=False)))
+
+    async def finish(self, timeout_s: float) -> None:
+        """Lets the sends under way be recorded, whoever leads by then."""
+        self._dispatch_at(inf, 0.0)
+        if self._tasks:
+            _, unfinished = await asyncio.wait(self._tasks, timeout=timeout_s)
+            for task in unfinished:
+                task.cancel()
+
+    def _lane(self, notification: Notification) -> Lane:
+        name = split_receiver(notification.receiver)[0]
+        if (lane := self._lanes.get(name)) is None:
+            lane = self._lanes[name] = Lane()
+        return lane
+
+    def _pending(self, key: str) -> Notification | None:
+        notification = self._state.notifications.get(key)
+        if notification and notification.is_pending:
+            return notification
+        self._setbacks.pop(key, None)
+        return None
+
+    def _requeue(self, key: str) -> None:
+        if notification := self._pending(key):
+            self.enqueue([notification])
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _start(self, lane: Lane, notification: Notification, now: float) -> None:
+        key = notification.id
+        if key in self._busy:
+            return
+        self._busy.add(key)
+        try:
+            listing = self._directory.find(notification)
+        except DeliveryError as error:
+            self._spawn(self._conclude(key, self._fail(lane, notification, error, now)))
+            return
+        delivery = delivery_for(notification, self._compose(notification))
+        if setbacks := self._setbacks.get(key):
+            delivery = replace(delivery, unsure_since=setbacks.unsure_since)
+        elif notification.created_at < self._taken_over_at and delivery.action == "open":
+            # The last leader may have sent it, and died before it could say so.
+            delivery = replace(delivery, unsure_since=notification.created_at)
+        lane.burst, lane.interval_s = listing.receiver.burst, listing.receiver.interval_s
+        lane.begin_send(now)
+        sent = Sent(key, notification.version, notification.state, notification.alarms, "", listing.destination)
+        self._spawn(self._conclude(key, self._send(lane, listing, notification, delivery, sent)))
+
+    def _compose(self, notification: Notification) -> Message:
+        try:
+            return message_for(self._state, self._service.rules, notification)
+        except Exception as fault:
+            metrics.FAULTS.inc()
+            log.exception("could not compose a message", notification=notification.id)
+            if self._state.incidents[notification.incident].kind != "trouble":
+                text = f"Could not write the message for incident {notification.incident}, so a plain one was sent"
+                self._spawn(self._service.record(Trouble(f"message {notification.incident}", f"{text}: {fault!r}")))
+            return plain_message(self._state, notification)
+
+    async def _conclude(self, key: str, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        finally:
+            self._busy.discard(key)
+        self._requeue(key)
+        self.dispatch()
+
+    async def _send(
+        self, lane: Lane, listing: Listing, notification: Notification, delivery: Delivery, sent: Sent
+    ) -> None:
+        name, started_at = split_receiver(notification.receiver)[0], self._service.now()
+        try:
+            sent.receipt = await listing.receiver.send(delivery)
+        except Exception as error:
+            lane.in_flight -= 1
+            if not isinstance(error, DeliveryError):
+                log.exception("a receiver raised", receiver=name)
+                error = DeliveryError(f"an unexpected {type(error).__name__}", may_have_landed=True)
+            await self._fail(lane, notification, error, delivery.unsure_since or started_at)
+            return
+        lane.in_flight -= 1
+        lane.failing_since = inf
+        self._setbacks.pop(sent.notification, None)
+        self.dispatch()
+        await self._service.record(sent)
+        metrics.DELIVERIES.labels(name, delivery.action).inc()
+        if delivery.action == "open":
+            metrics.TIME_TO_NOTIFY.labels(name).observe(self._service.now() - notification.created_at)
+        log.info("delivered", receiver=name, action=delivery.action, notification=sent.notification)
+
+    async def _fail(self, lane: Lane, notification: Notification, error: DeliveryError, tried_at: float) -> None:
+        key, now, cause = notification.id, self._service.now(), masked(str(error))
+        setbacks = self._setbacks.setdefault(key, _Setbacks(now))
+        backoff_s = min(FIRST_BACKOFF_S * 2 ** min(setbacks.count, 16), MAX_BACKOFF_S) * random.uniform(0.75, 1)
+        setbacks.count += 1
+        setbacks.retry_at = now + (HOPELESS_BACKOFF_S if error.permanent else backoff_s)
+        if error.may_have_landed:
+            setbacks.unsure_since = setbacks.unsure_since or tried_at
+        if error.retry_after_s is not None:
+            lane.paused_until = max(lane.paused_until, now + min(error.retry_after_s, MAX_RETRY_AFTER_S))
+        reason = "permanent" if error.permanent else "transient" if error.retry_after_s is None else "throttled"
+        name = split_receiver(notification.receiver)[0]
+        metrics.DELIVERY_FAILURES.labels(name, reason).inc()
+        log.warning("delivery failed", receiver=name, notification=key, reason=reason, cause=cause)
+        if error.permanent:
+            await self._service.record(Undelivered([key], cause, permanent=True))
+            return
+        lane.failing_since, lane.cause = min(lane.failing_since, now), cause
+        if notification.pager and not (notification.attempted or notification.sent_state):
+            await self._service.record(Attempted(key))

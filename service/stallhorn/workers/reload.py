@@ -1,0 +1,59 @@
+"""Loads the rules again when any file that they came from changes. A bad change leaves the old ones running."""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+
+import structlog
+
+from stallhorn import metrics
+from stallhorn.actions.service import Service
+from stallhorn.rules.document import RulesError
+from stallhorn.rules.loading import load_rules
+from stallhorn.workers.directory import Directory
+
+log = structlog.get_logger()
+
+POLL_S = 0.5
+# While the rules are broken, the mend may be in a file that the old rules never read.
+RETRY_EVERY_POLLS = 10
+
+
+def _contents(paths: Iterable[Path]) -> dict[Path, bytes | None]:
+    # Reading by name follows the symlink that Kubernetes swaps.
+    contents: dict[Path, bytes | None] = {}
+    for path in paths:
+        try:
+            contents[path] = path.read_bytes()
+        except OSError:
+            contents[path] = None
+    return contents
+
+
+async def watch_rules(service: Service, directory: Directory, path: Path) -> None:
+    metrics.RULES_VALID.set_function(lambda: not service.rules_error)
+    tried = previous = dict[Path, bytes | None](service.rules.sources)
+    polls = 0
+    while True:
+        await asyncio.sleep(POLL_S)
+        contents, polls = _contents(tried), polls + 1
+        # A file that is still being written may be valid, and lack its last routes.
+        is_settled, previous = contents == previous, contents
+        if is_settled and (contents != tried or (service.rules_error and polls % RETRY_EVERY_POLLS == 0)):
+            tried = dict(service.rules.sources) if await _reload(service, directory, path) else contents
+
+
+async def _reload(service: Service, directory: Directory, path: Path) -> bool:
+    try:
+        rules = await asyncio.to_thread(load_rules, path, with_secrets=True)
+        directory.use(rules)
+    except (RulesError, ValueError) as error:
+        if str(error) != service.rules_error:
+            service.rules_error = str(error)
+            metrics.RULES_RELOADS.labels("refused").inc()
+            log.error("the rules file has a mistake, so the old rules stay in force", cause=str(error))
+        return False
+    service.rules, service.rules_error = rules, ""
+    metrics.RULES_RELOADS.labels("loaded").inc()
+    log.info("the rules were reloaded", routes=len(rules.routes))
+    return True

@@ -1,0 +1,132 @@
+"""A replica follows the journal until the lease is free, and then leads until it loses it."""
+
+import asyncio
+import gc
+import time
+from contextlib import suppress
+
+import structlog
+
+from stallhorn import metrics
+from stallhorn.actions.service import Service, persistently
+from stallhorn.store.destinations import save_destinations
+from stallhorn.store.errors import StoreUnavailableError
+from stallhorn.store.journal import CommitRefusedError
+from stallhorn.workers import airflow_duties
+from stallhorn.workers.decide import Decider
+from stallhorn.workers.directory import Directory
+from stallhorn.workers.heartbeat import beat
+from stallhorn.workers.upkeep import keep_house
+
+log = structlog.get_logger()
+
+LEASE_S = 3.0
+RENEW_EVERY_S = 1.0
+FOLLOW_WAIT_S = 0.4
+STOP_GRACE_S = 5.0
+LATE_SEND_GRACE_S = 60.0
+
+
+class LeaseLostError(Exception):
+    pass
+
+
+class Replica:
+    def __init__(self, service: Service, directory: Directory) -> None:
+        self._service, self._directory = service, directory
+        self._journal = service.journal
+        self._late_sends: set[asyncio.Task[None]] = set()
+        self._decider: Decider | None = None
+        self._is_stopping = False
+
+    async def run(self) -> None:
+        while True:
+            await persistently(self._journal.load)
+            # Long-lived and free of cycles, so the collector need not look at them again.
+            gc.freeze()
+            await persistently(self._follow)
+            try:
+                await self._lead()
+            except* (CommitRefusedError, LeaseLostError):
+                log.warning("another replica leads now, or Redis has failed over: loading the state again")
+            except* Exception:
+                metrics.FAULTS.inc()
+                log.exception("the leader's work failed: loading the state again")
+                await asyncio.sleep(RENEW_EVERY_S)
+
+    async def _follow(self) -> None:
+        """Returns with the lease, and with the state as it is stored."""
+        journal = self._journal
+        while True:
+            is_held, stored_head = await journal.hold_lease(LEASE_S)
+            if is_held and stored_head == journal.head:
+                return
+            own_head = journal.head
+            # Behind the store with nothing to read means that a failover has lost commits that were followed.
+            if stored_head != own_head and not (await journal.follow() and journal.head != own_head):
+                await journal.load()
+            if not is_held:
+                await self._follow_for(FOLLOW_WAIT_S)
+
+    async def _follow_for(self, length_s: float) -> None:
+        stop_at = time.monotonic() + length_s
+        while (left_s := stop_at - time.monotonic()) > 0.01:
+            if not await self._journal.follow(left_s):
+                await self._journal.load()
+
+    async def _lead(self) -> None:
+        service = self._service
+        self._decider = decider = Decider(service, self._directory, await persistently(service.log.last_id))
+        log.info("this replica leads: it decides and delivers")
+        metrics.LEASES_TAKEN.inc()
+        metrics.LEADER.set(1)
+        try:
+            await self._remember_destinations()
+            async with asyncio.TaskGroup() as duties:
+                duties.create_task(self._renew(decider))
+                duties.create_task(decider.run())
+                duties.create_task(keep_house(service, decider))
+                duties.create_task(beat(service, decider))
+                duties.create_task(airflow_duties.run(service, decider.questions))
+        finally:
+            metrics.LEADER.set(0)
+            metrics.OUTBOX.set(0)
+            self._decider, decider.lease_until = None, 0.0
+            finishing = asyncio.create_task(decider.deliverer.finish(LATE_SEND_GRACE_S))
+            self._late_sends.add(finishing)
+            finishing.add_done_callback(self._late_sends.discard)
+
+    async def _remember_destinations(self) -> None:
+        notifications = self._service.state.notifications.values()
+        in_use = {each.destination for each in notifications if each.sent_state != "resolved"}
+        with suppress(StoreUnavailableError):
+            self._directory.stored = await save_destinations(self._service.connection, self._directory.storable, in_use)
+
+    async def _renew(self, decider: Decider) -> None:
+        while True:
+            asked_at, head_before = time.monotonic(), self._journal.head
+            try:
+                is_held, stored_head = await self._journal.hold_lease(LEASE_S)
+            except StoreUnavailableError:
+                await asyncio.sleep(0.2)
+                continue
+            is_steady = head_before == self._journal.head and not decider.has_uncommitted_changes
+            if not is_held or (is_steady and stored_head != head_before):
+                raise LeaseLostError
+            if not self._is_stopping:
+                decider.lease_until = asked_at + LEASE_S
+            decider.deliverer.dispatch()
+            if self._directory.storable.keys() - self._directory.stored.keys():
+                await self._remember_destinations()
+            await asyncio.sleep(RENEW_EVERY_S)
+
+    async def wind_down(self) -> None:
+        """Starts no more sends, and gives those under way time to be recorded. Then `run` is to be cancelled."""
+        self._is_stopping = True
+        if decider := self._decider:
+            decider.lease_until = 0.0
+            await decider.deliverer.finish(STOP_GRACE_S)
+
+    async def release(self) -> None:
+        with suppress(StoreUnavailableError):
+            await self._journal.hold_lease(0)
