@@ -13,7 +13,7 @@ def stamp(minute):
 
 
 def event(kind, dag="orders", task="load", *, slot=0, at=None, error=None, run_type="scheduled", **fields):
-    """`slot` (the logical date) and `at` are minutes from MIDNIGHT. `error` is "Type: message". No task means the run."""
+    """`slot` (the logical date) and `at` are minutes from MIDNIGHT. `error` is "Type: message"."""
     made = {"kind": kind, "dag_id": dag, "run_id": f"{run_type}__{stamp(slot)}", "logical_date": stamp(slot)}
     if task:
         made |= {"task_id": task, "try_number": 1}

@@ -167,7 +167,8 @@ def _notes(state: State, rules: Rules, incident: Incident, lead: Problem) -> Ite
         if failures:
             failure = wording.lead_of(failures)
             where = links.closest_url(rules, failure.event)
-            yield f"This run has failed: {wording.one_line(wording.headline([failure], failure), 200)}. {where or ''}".strip()
+            what = wording.one_line(wording.headline([failure], failure), 200)
+            yield f"This run has failed: {what}. {where or ''}".strip()
     task = state.task(dag_key(event), event.task_id)
     if task and task.flapping and event.kind == "failure" and not lead.outcome:
         yield f"This task is flapping, so this stays open until {GOOD_RUNS_TO_SETTLE} runs in a row succeed."
@@ -177,7 +178,8 @@ def _notes(state: State, rules: Rules, incident: Incident, lead: Problem) -> Ite
         yield f"There are no links, since the rules have no Airflow named {event.airflow}."
     if repair := max((r for r in state.repairs.values() if r.incident == incident.id), key=_started, default=None):
         errors = f", {len(repair.errors)} with errors" if repair.errors else ""
-        yield f"Repair by {repair.author}: {repair.done:,} of {wording.count(len(repair.steps), 'run')} started{errors}."
+        runs = wording.count(len(repair.steps), "run")
+        yield f"Repair by {repair.author}: {repair.done:,} of {runs} started{errors}."
     if not rules.file.public_url and event.kind == "failure":
         # PagerDuty keeps showing the first trigger, however the incident grows.
         yield f"For all that this covers by now: stallhorn incidents {incident.id}"

@@ -66,7 +66,8 @@ class Document:
         try:
             self.data = self._read(yaml.parse(self.source, yaml.CSafeLoader))
         except yaml.MarkedYAMLError as error:
-            lines = [mark.line + 1 for mark in filter(None, (error.problem_mark, error.context_mark))]
+            marks: list[Any] = [error.problem_mark, error.context_mark]
+            lines = [mark.line + 1 for mark in marks if mark]
             line = next((line for line in lines if self.slip(line)), lines[0])
             raise self._error(line, f"not valid YAML: {error.problem}{self.slip(line)}") from None
         except yaml.reader.ReaderError as error:

@@ -1,0 +1,141 @@
+"""The engine on a made-up clock, with everything that it would send. Times are minutes from MIDNIGHT."""
+
+import json
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from stallhorn.engine.inputs import Acted, Events, Silenced
+from stallhorn.engine.simulation import Simulation
+from stallhorn.engine.state import State
+from stallhorn.events.intake import complete, read_batch
+from stallhorn.messages.compose import delivery_for, message_for
+from stallhorn.messages.model import Delivery
+from stallhorn.rules.loading import load_rules
+from stallhorn.store.codec import pack, unpack_changes
+from tests.support.events import MIDNIGHT, rules_with, write_rules
+
+START = MIDNIGHT.timestamp()
+
+
+def load(rules):
+    with tempfile.TemporaryDirectory() as folder:
+        return load_rules(write_rules(Path(folder) / "rules.yaml", rules))
+
+
+class Told(NamedTuple):
+    minute: float
+    receiver: str
+    delivery: Delivery
+
+    @property
+    def action(self):
+        return self.delivery.action
+
+    @property
+    def key(self):
+        return self.delivery.key
+
+    @property
+    def message(self):
+        return self.delivery.message
+
+
+class Router:
+    """Keyword arguments replace sections of the usual rules."""
+
+    def __init__(self, rules=None, **sections):
+        self.rules = rules or load(rules_with(**sections))
+        self.told = []
+        self._commits = []
+        self._simulation = Simulation(self.rules, START, self._observe)
+
+    @property
+    def state(self):
+        return self._simulation.state
+
+    @property
+    def engine(self):
+        return self._simulation.engine
+
+    @property
+    def minute(self):
+        return (self.engine.now - START) / 60
+
+    def _observe(self, at, _action, notification):
+        message = message_for(self.state, self.rules, notification)
+        self.told.append(Told((at - START) / 60, notification.receiver, delivery_for(notification, message)))
+
+    def apply(self, happened, at=None):
+        self._simulation.apply(happened, at or self.engine.now)
+        self._commit()
+
+    def _commit(self):
+        assert not self.engine.take_faults()
+        if changes := self.state.take_changes():
+            self._commits.append(pack(changes))
+
+    def post(self, *events):
+        """Each arrives when it occurred, or now if that is past or not given."""
+        for posted in events:
+            (read,), _ = read_batch(json.dumps(posted).encode())
+            at = max(self.engine.now + 0.001, read.occurred_at.timestamp() if read.occurred_at else 0)
+            complete([read], datetime.fromtimestamp(at, UTC), self.rules.sole_airflow)
+            self.apply(Events([read]), at)
+        return self
+
+    def until(self, minute):
+        self._simulation.run_until(START + minute * 60)
+        self._commit()
+        return self
+
+    def settle(self):
+        return self.until(self.minute + 1)
+
+    def stored_state(self):
+        state = State()
+        for packed in self._commits:
+            state.apply(unpack_changes(packed))
+        return state
+
+    def restart(self):
+        """Goes on from nothing but what was stored."""
+        self._simulation = Simulation(self.rules, self.engine.now, self._observe, self.stored_state())
+        return self
+
+    def change_rules(self, **sections):
+        self.rules = load(rules_with(**sections))
+        self.engine.use(self.rules)
+
+    def act(self, action, told):
+        self.apply(Acted(action, told.message.incident, "on-call", "slack", told.key))
+
+    def silence(self, minutes, name="s1", **match):
+        self.apply(Silenced(name, match, minutes * 60, "ops", "maintenance"))
+
+    def sent(self, receiver, action=None):
+        return [each for each in self.told if each.receiver == receiver and action in (None, each.action)]
+
+    def opened(self, receiver):
+        return self.sent(receiver, "open")
+
+    @property
+    def pages(self):
+        return self.opened("oncall")
+
+    def latest(self, told):
+        """The message as it stands now."""
+        return next(each.message for each in reversed(self.told) if each.key == told.key)
+
+    def still_open(self, receiver="oncall"):
+        return [each for each in self.opened(receiver) if self.latest(each).state != "resolved"]
+
+    def failing(self):
+        return {
+            (event.kind, event.airflow, event.dag_id, event.run_id, event.task_id, event.map_index)
+            for event in (each.event for each in self.state.problems.values() if not each.outcome)
+        }
+
+    def unrepaired(self):
+        return {(each.event.dag_id, each.event.run_id) for each in self.state.problems.values() if each.unrepaired}
