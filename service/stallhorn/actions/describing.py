@@ -1,0 +1,78 @@
+"""The engine's records as people read them."""
+
+from stallhorn.actions.views import DeliveryStatus, NotificationView, ProblemView, SilenceView, when, when_if
+from stallhorn.engine.records import Notification, Problem, Silence
+from stallhorn.messages import links, wording
+from stallhorn.rules.routing import Rules
+
+
+def problem_view(rules: Rules, problem: Problem) -> ProblemView:
+    event = problem.event
+    return ProblemView(
+        id=problem.id,
+        kind=event.kind,
+        airflow=event.airflow or "",
+        subject=wording.subject(event),
+        dag_id=event.dag_id,
+        run_id=event.run_id,
+        task_id=event.task_id,
+        map_index=event.map_index,
+        attempt=wording.attempt(event),
+        occurred_at=when(problem.at),
+        cause=wording.one_line(wording.cause(event), 300),
+        failing=not problem.outcome,
+        status=_status(problem),
+        log_url=links.log_url(rules, event),
+        run_url=links.run_url(rules, event),
+    )
+
+
+def _status(problem: Problem) -> str:
+    if problem.outcome:
+        return wording.outcome(problem) or "over"
+    if problem.deferred_outcome:
+        return f"{wording.outcome(problem)}, but the task is flapping"
+    if problem.acked_by:
+        return f"acknowledged by {problem.acked_by}"
+    return "silenced" if problem.silence else "open"
+
+
+def notification_view(notification: Notification) -> NotificationView:
+    delivery, status = _delivery(notification)
+    return NotificationView(
+        id=notification.id,
+        incident=notification.incident,
+        receiver=notification.receiver,
+        pager=notification.pager,
+        state=notification.state,
+        delivery=delivery,
+        status=f"{status} ({notification.reason})" if notification.reason else status,
+        created_at=when(notification.created_at),
+        first_sent_at=when_if(notification.first_sent_at),
+    )
+
+
+def _delivery(notification: Notification) -> tuple[DeliveryStatus, str]:
+    if notification.shadow:
+        return "shadow", "would have been told, but the route is a shadow"
+    if notification.folded_into:
+        return "overflow", f"had too many pages at once, so overflow page {notification.folded_into} stands for this"
+    if notification.undelivered:
+        instead = f". {notification.handed_to} was told instead" if notification.handed_to else ""
+        return "undelivered", f"could not be reached: {notification.undelivered.rstrip('.')}{instead}"
+    if notification.first_sent_at:
+        return "sent", "was paged" if notification.pager else "was told"
+    return ("silenced", "was not told: a silence stopped it") if notification.muted else ("pending", "is being told")
+
+
+def silence_view(silence: Silence, now: float) -> SilenceView:
+    return SilenceView(
+        id=silence.id,
+        match=silence.match,
+        active=silence.ends_at > now and not silence.ended_by,
+        starts_at=when(silence.starts_at),
+        ends_at=when(silence.ends_at),
+        author=silence.author,
+        comment=silence.comment,
+        ended_by=silence.ended_by,
+    )

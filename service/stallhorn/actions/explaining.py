@@ -1,0 +1,129 @@
+"""Answers "why was I paged?" and "why was I not?" from what the engine recorded, or by running it."""
+
+from collections.abc import Iterable
+from heapq import nlargest
+
+from msgspec.structs import replace
+
+from stallhorn.actions.describing import notification_view, problem_view, silence_view
+from stallhorn.actions.views import Explanation, ExplanationList, NotificationView, RouteVerdict
+from stallhorn.engine.inputs import Events
+from stallhorn.engine.records import Problem, Silence
+from stallhorn.engine.simulation import Simulation
+from stallhorn.engine.state import State
+from stallhorn.events.identity import moment
+from stallhorn.events.model import Event
+from stallhorn.events.signature import cause_text
+from stallhorn.messages import wording
+from stallhorn.rules.routing import Rules
+
+MAX_EXPLANATIONS = 20
+# Long enough for any weekly window to open.
+LOOK_AHEAD_S = 7 * 86400.0
+MAX_STEPS = 200
+
+
+def explain_problem(state: State, rules: Rules, now: float, problem: Problem) -> Explanation:
+    event = problem.event
+    is_routed = event.kind != "trouble"
+    routes = [RouteVerdict(placed.label, not why, why) for placed, why in rules.verdicts(event)] if is_routed else []
+    told = [notification_view(found) for each in problem.notifications if (found := state.notifications.get(each))]
+    silence = state.silences.get(problem.silence)
+    return Explanation(
+        problem=problem_view(rules, problem),
+        verdict=_verdict(problem, told),
+        owners=list(rules.owners_of(event)),
+        routes=routes,
+        routed_then_by=list(problem.routes),
+        signature=cause_text(event) if problem.signature else "",
+        incident=problem.incident,
+        grouping=_grouping(state, problem),
+        held=problem.held,
+        silence=silence_view(silence, now) if silence else None,
+        notifications=told,
+    )
+
+
+def _verdict(problem: Problem, told: list[NotificationView]) -> str:
+    reached = [each for each in told if each.delivery in ("sent", "pending", "overflow")]
+    if reached:
+        pagers = ", ".join(dict.fromkeys(each.receiver for each in reached if each.pager))
+        chats = ", ".join(dict.fromkeys(each.receiver for each in reached if not each.pager))
+        return f"{f'Paged: {pagers}.' if pagers else 'No one is paged.'}{chats and f' Told: {chats}.'}"
+    return f"No one is told: {_why_no_one(problem, told)}."
+
+
+def _why_no_one(problem: Problem, told: list[NotificationView]) -> str:
+    if problem.silence:
+        return f"silence {problem.silence} matches it"
+    if told:
+        return "; ".join(f"{each.receiver} {each.status}" for each in told)
+    if not problem.incident:
+        return "it was over before it was reported" if problem.outcome else "it is waiting a few seconds for details"
+    if problem.held:
+        return problem.held
+    if problem.outcome or problem.acked_by:
+        return "its route drops it, or was still holding it back when it was acknowledged or over"
+    return "its route drops it on purpose"
+
+
+def _grouping(state: State, problem: Problem) -> str:
+    if not (incident := state.incidents.get(problem.incident)):
+        return ""
+    others = state.member_count(incident.id) - 1
+    storm = " It is a storm: the same error in several DAGs." if incident.storm else ""
+    if incident.rank == problem.id:
+        joined = f", which {wording.count(others, 'more problem')} joined" if others else ""
+        return f"It opened the incident{joined}.{storm}"
+    first = state.problems.get(incident.rank)
+    opener = f"that {wording.subject(first.event)} opened in run {first.event.run_id}" if first else "that was open"
+    because = " The run failed because its task did." if problem.follows_task else storm
+    return f"It joined the incident {opener}, so those who knew of that got no new notification.{because}"
+
+
+def explain_past(
+    state: State,
+    rules: Rules,
+    now: float,
+    *,
+    dag: str = "",
+    task: str = "",
+    run: str = "",
+    kind: str = "",
+    airflow: str = "",
+    incident: str = "",
+    limit: int = 1,
+) -> ExplanationList:
+    """The latest problems that fit. A run's failure that only follows from its task's comes last."""
+    problems = state.members(incident) if incident else list(state.problems.values())
+    for field, value in (("dag_id", dag), ("task_id", task), ("run_id", run), ("kind", kind), ("airflow", airflow)):
+        if value:
+            problems = [each for each in problems if getattr(each.event, field) == value]
+    latest = nlargest(min(limit, MAX_EXPLANATIONS), reversed(problems), key=lambda p: (not p.follows_task, p.at))
+    explanations = [explain_problem(state, rules, now, each) for each in latest]
+    return ExplanationList(explanations, len(problems), "" if problems else _nothing_known(state, dag))
+
+
+def _nothing_known(state: State, dag: str) -> str:
+    note = "No such retry, failure or deadline has reached Stallhorn within limits.history, so no one was told."
+    if dag and not any(key[1] == dag for key in state.dags):
+        return f"{note} Nothing at all has come from that DAG: check its name, and the client in its Airflow."
+    return note
+
+
+def explain_made_up(rules: Rules, event: Event, silences: Iterable[Silence] = ()) -> ExplanationList:
+    """Runs the engine on this event alone, and lets time pass with no one acknowledging. `complete` it first."""
+    start, state = moment(event), State()
+    for silence in silences:
+        state.index(replace(silence))
+    simulation = Simulation(rules, start, lambda *_: None, state)
+    simulation.apply(Events([event]), start)
+    problem = next(iter(state.problems.values()), None)
+    if problem is None:
+        return ExplanationList([], 0, "No one is told: a success is routed only by a route that names `kind: success`.")
+    end = start + min(LOOK_AHEAD_S, rules.grouping.close_after - 1)
+    for _ in range(MAX_STEPS):
+        if problem.outcome or problem.silence or not 0 < problem.wake_at <= end:
+            break
+        simulation.run_until(problem.wake_at)
+    return ExplanationList([explain_problem(state, rules, start, problem)], 1, "")

@@ -1,0 +1,196 @@
+"""The list of incidents, and one incident in full."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import astuple
+
+from stallhorn.actions.describing import notification_view, problem_view
+from stallhorn.actions.errors import NotFoundError
+from stallhorn.actions.explaining import explain_problem
+from stallhorn.actions.paging import DEFAULT_LIMIT, page
+from stallhorn.actions.views import (
+    IncidentDetail,
+    IncidentList,
+    IncidentSummary,
+    StateFilter,
+    TimelineEntry,
+    when,
+    when_if,
+)
+from stallhorn.engine.records import SEVERITIES, Incident, Problem
+from stallhorn.engine.state import State
+from stallhorn.events.identity import error_text, owner_names
+from stallhorn.events.model import Event
+from stallhorn.messages import links, wording
+from stallhorn.messages.compose import dags_of, title_of
+from stallhorn.rules.routing import Rules
+
+# The weights of one sort key, since 100,000 numbers compare far more quickly than tuples do.
+_SEVERITY = {name: -number << 48 for number, name in enumerate(SEVERITIES)}
+_ACKNOWLEDGED, _RESOLVED = 1 << 52, 1 << 54
+
+
+class IncidentFilter(NamedTuple):
+    """Empty means any. `search` is looked for in DAG, task, run and error, in any letter case."""
+
+    # "open" is all that are not resolved.
+    state: StateFilter = "open"
+    search: str = ""
+    kind: str = ""
+    severity: str = ""
+    airflow: str = ""
+    dag: str = ""
+    owner: str = ""
+
+
+def find_incident(state: State, incident_id: str) -> Incident:
+    if incident := state.incidents.get(incident_id):
+        return incident
+    raise NotFoundError(f"there is no incident {incident_id[:100]!r}: it is mistyped, or older than limits.history")
+
+
+def list_incidents(
+    state: State, rules: Rules, wanted: IncidentFilter, cursor: str | None = None, limit: int = DEFAULT_LIMIT
+) -> IncidentList:
+    """Worst first: unacknowledged before acknowledged, then by severity, then the newest. Resolved ones come last."""
+    incidents = _filtered(state, rules, wanted)
+    keys = (
+        (
+            _RESOLVED - each.rank
+            if each.closed_at
+            else (0 if each.unacked else _ACKNOWLEDGED) + _SEVERITY[each.severity] - each.rank,
+            each.id,
+        )
+        for each in reversed(incidents)
+    )
+    found, following = page(keys, tuple[int, str], cursor, limit)
+    return IncidentList([summary_of(state, rules, state.incidents[key]) for _, key in found], following, len(incidents))
+
+
+def _filtered(state: State, rules: Rules, wanted: IncidentFilter) -> list[Incident]:
+    incidents = list(state.incidents.values())
+    if wanted.state != "all":
+        is_over = wanted.state == "resolved"
+        incidents = [each for each in incidents if (each.closed_at > 0) is is_over]
+    if wanted.state in ("acknowledged", "unacknowledged"):
+        is_unacknowledged = wanted.state == "unacknowledged"
+        incidents = [each for each in incidents if (each.unacked > 0) is is_unacknowledged]
+    for field in ("kind", "severity", "airflow"):
+        if value := getattr(wanted, field):
+            incidents = [each for each in incidents if getattr(each, field) == value]
+    if wanted.dag or wanted.owner or wanted.search.strip():
+        holders = _holders(state, rules, wanted)
+        incidents = [each for each in incidents if each.id in holders]
+    return incidents
+
+
+def _holders(state: State, rules: Rules, wanted: IncidentFilter) -> set[str]:
+    """The incidents with a problem that fits."""
+    problems = list(state.problems.values())
+    if wanted.dag:
+        problems = [each for each in problems if each.event.dag_id == wanted.dag]
+    if wanted.owner:
+        is_theirs = _ownership(rules, wanted.owner.casefold())
+        problems = [each for each in problems if is_theirs(each.event)]
+    if not (text := wanted.search.strip().lower()):
+        return {each.incident for each in problems}
+    holders = {text}
+    for problem in problems:
+        if problem.incident not in holders:
+            event = problem.event
+            error = event.error
+            why = f"{error.type or ''}: {error.message or ''}" if error else event.reason or ""
+            if text in f"{event.dag_id}.{event.task_id or event.about or ''}\n{event.run_id}\n{why}".lower():
+                holders.add(problem.incident)
+    return holders
+
+
+def _ownership(rules: Rules, owner: str) -> Callable[[Event], bool]:
+    """As Airflow names the owner, or as the rules claim DAGs for one."""
+    named: dict[tuple[str, ...] | None, bool] = {}
+    has_claims = any(name.casefold() == owner and entry.match for name, entry in rules.file.owners.items())
+
+    def is_theirs(event: Event) -> bool:
+        if (found := named.get(event.owners)) is None:
+            found = named[event.owners] = owner in map(str.casefold, owner_names(event.owners))
+        return found or (has_claims and owner in rules.owners_of(event))
+
+    return is_theirs
+
+
+def summary_of(state: State, rules: Rules, incident: Incident) -> IncidentSummary:
+    problems = state.problems_of(incident)
+    return _summary(state, rules, incident, problems, _lead(problems))
+
+
+def _lead(problems: list[Problem]) -> Problem | None:
+    """Problems stand oldest first, so the lead of a large incident is nearly always among the first."""
+    if not problems:
+        return None
+    lead = wording.lead_of(problems[:100])
+    return lead if lead.event.task_id and not lead.outcome else wording.lead_of(problems)
+
+
+def _summary(
+    state: State, rules: Rules, incident: Incident, problems: list[Problem], lead: Problem | None
+) -> IncidentSummary:
+    notifications = state.notifications_of(incident)
+    return IncidentSummary(
+        id=incident.id,
+        kind=incident.kind,
+        state=incident.state,
+        severity=incident.severity,
+        title=title_of(rules, incident, problems, lead) if lead else f"{incident.kind}, whose problems are forgotten",
+        airflow=incident.airflow,
+        dags=dags_of(problems),
+        owners=owner_names(lead.event.owners) if lead else [],
+        storm=incident.storm,
+        problem_count=len(problems),
+        failing=incident.failing,
+        silenced=sum(1 for each in problems if each.silence and not each.outcome) if state.silences else 0,
+        receivers=list(dict.fromkeys(each.receiver for each in notifications if not (each.shadow or each.muted))),
+        opened_at=when(incident.opened_at),
+        acknowledged_at=when_if(incident.acked_at),
+        resolved_at=when_if(incident.closed_at),
+        log_url=links.closest_url(rules, lead.event) if lead else None,
+    )
+
+
+def show_incident(
+    state: State, rules: Rules, now: float, incident_id: str, cursor: str | None = None, limit: int = DEFAULT_LIMIT
+) -> IncidentDetail:
+    """Its problems are paged: those still failing first, then the oldest."""
+    incident = find_incident(state, incident_id)
+    problems = state.problems_of(incident)
+    lead = _lead(problems)
+    found, following = page((each.id + _RESOLVED if each.outcome else each.id for each in problems), int, cursor, limit)
+    return IncidentDetail(  # type: ignore[misc]
+        *astuple(_summary(state, rules, incident, problems, lead)),
+        error=(error_text(lead.event) or wording.cause(lead.event)) if lead else "",
+        log_tail=lead.log_tail if lead else "",
+        runbook_url=_runbook(rules, lead.event) if lead else None,
+        problems=[problem_view(rules, state.problems[key % _RESOLVED]) for key in found],
+        next=following,
+        notifications=[notification_view(each) for each in state.notifications_of(incident)],
+        timeline=sorted(_timeline(state, incident), key=lambda entry: entry.at),
+        explanation=explain_problem(state, rules, now, lead) if lead else None,
+    )
+
+
+def _runbook(rules: Rules, event: Event) -> str | None:
+    return next(filter(None, (each.route.runbook for each in rules.route(event).targets)), rules.runbook(event))
+
+
+def _timeline(state: State, incident: Incident) -> Iterator[TimelineEntry]:
+    yield TimelineEntry(when(incident.opened_at), "Opened")
+    for note in incident.notes:
+        yield TimelineEntry(when(note.at), note.text, note.author)
+    if incident.closed_at:
+        yield TimelineEntry(when(incident.closed_at), "Closed")
+    for notification in state.notifications_of(incident):
+        view = notification_view(notification)
+        yield TimelineEntry(view.first_sent_at or view.created_at, f"{view.receiver} {view.status}")
+        if notification.sent_state == "resolved":
+            what = "had its page replaced by a new one" if notification.replaced_by else "was told that it is over"
+            yield TimelineEntry(when(notification.last_sent_at), f"{view.receiver} {what}")

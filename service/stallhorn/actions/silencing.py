@@ -1,0 +1,110 @@
+"""Making, ending, listing and trying out silences."""
+
+import asyncio
+import json
+import secrets
+from typing import Any
+
+from pydantic import ValidationError
+
+from stallhorn.actions.authors import author_name
+from stallhorn.actions.describing import problem_view, silence_view
+from stallhorn.actions.errors import InvalidRequestError, NotFoundError
+from stallhorn.actions.paging import DEFAULT_LIMIT, page
+from stallhorn.actions.service import Service
+from stallhorn.actions.views import SilenceList, SilencePreview, SilenceView
+from stallhorn.engine.inputs import Silenced, SilenceEnded
+from stallhorn.engine.records import Problem, Silence
+from stallhorn.engine.state import State
+from stallhorn.events.intake import masked
+from stallhorn.rules.document import suggestion
+from stallhorn.rules.fields import parse_duration
+from stallhorn.rules.match import Match
+from stallhorn.rules.routing import Rules
+from stallhorn.rules.validation import complaints
+
+MAX_MATCH_BYTES = 16 * 1024
+MAX_MATCH_DEPTH = 8
+MAX_COMMENT = 1000
+MAX_SILENCES = 1000
+PREVIEWED = 20
+_SLICE = 2000
+
+
+def checked_match(rules: Rules, written: dict[str, Any]) -> Match:
+    if _is_deeper(written, MAX_MATCH_DEPTH) or len(json.dumps(written)) > MAX_MATCH_BYTES:
+        raise InvalidRequestError(f"match is over {MAX_MATCH_BYTES >> 10} KiB, or nested over {MAX_MATCH_DEPTH} deep")
+    try:
+        match = Match.model_validate(written)
+    except ValidationError as error:
+        causes = [cause for _, cause in complaints(Match, written, error)]
+        raise InvalidRequestError(f"match: {'; '.join(causes[:5])}") from None
+    if all(value in (None, ()) for _, value in match):
+        raise InvalidRequestError('match is empty. To silence every DAG, say so: {"dag": "*"}')
+    for name in sorted(match.window_names() - rules.file.windows.keys()):
+        raise InvalidRequestError(f"match: during: unknown window {name!r}. {suggestion(name, rules.file.windows)}")
+    return match
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return not levels or any(_is_deeper(v, levels - 1) for v in (value.values() if isinstance(value, dict) else value))
+
+
+async def create_silence(
+    service: Service, match: dict[str, Any], duration: str, author: str, comment: str = ""
+) -> SilenceView:
+    """`match` is a block as the rules have them, and `duration` reads like `2h`."""
+    checked_match(service.rules, match)
+    try:
+        duration_s = parse_duration(duration[:100])
+    except ValueError as error:
+        raise InvalidRequestError(f"duration: {error}") from None
+    if len(comment) > MAX_COMMENT:
+        raise InvalidRequestError(f"comment is longer than {MAX_COMMENT} characters")
+    now = service.now()
+    if sum(each.ends_at > now for each in service.state.silences.values()) >= MAX_SILENCES:
+        raise InvalidRequestError(f"{MAX_SILENCES} silences are in force, which is the limit: end some first")
+    asked = Silenced(secrets.token_hex(6), match, duration_s, author_name(author), masked(comment))
+    await service.submit(asked)
+    return silence_view(find_silence(service.state, asked.id), service.now())
+
+
+def find_silence(state: State, silence_id: str) -> Silence:
+    if silence := state.silences.get(silence_id):
+        return silence
+    raise NotFoundError(f"there is no silence {silence_id[:100]!r}")
+
+
+async def end_silence(service: Service, silence_id: str, author: str) -> SilenceView:
+    """What is still broken is announced at once."""
+    find_silence(service.state, silence_id)
+    await service.submit(SilenceEnded(silence_id, author_name(author)))
+    return silence_view(find_silence(service.state, silence_id), service.now())
+
+
+def list_silences(
+    state: State, now: float, *, ended_too: bool = False, cursor: str | None = None, limit: int = DEFAULT_LIMIT
+) -> SilenceList:
+    """The one that ends last comes first."""
+    silences = [each for each in state.silences.values() if ended_too or (each.ends_at > now and not each.ended_by)]
+    found, following = page(((-each.ends_at, each.id) for each in silences), tuple[float, str], cursor, limit)
+    return SilenceList([silence_view(state.silences[key], now) for _, key in found], following, len(silences))
+
+
+async def preview_silence(service: Service, match: dict[str, Any]) -> SilencePreview:
+    rules = service.rules
+    index = rules.index([checked_match(rules, match)])
+    problems = list(service.state.problems.values())
+    held: list[Problem] = []
+    for start in range(0, len(problems), _SLICE):
+        held += [
+            each
+            for each in problems[start : start + _SLICE]
+            if not each.outcome and each.event.kind != "trouble" and index.matching(each.event)
+        ]
+        # Pages are sent from this same loop.
+        await asyncio.sleep(0)
+    incidents = {each.incident for each in held} - {""}
+    return SilencePreview(len(held), len(incidents), [problem_view(rules, each) for each in held[:PREVIEWED]])

@@ -1,0 +1,49 @@
+"""Notifications that a receiver did not take, and sending them again."""
+
+from collections.abc import Collection
+from functools import cache
+
+from stallhorn.actions.authors import author_name
+from stallhorn.actions.errors import NotFoundError
+from stallhorn.actions.incidents import summary_of
+from stallhorn.actions.paging import DEFAULT_LIMIT, page
+from stallhorn.actions.service import Service
+from stallhorn.actions.views import UndeliveredList, UndeliveredView, when
+from stallhorn.engine.inputs import Resend
+from stallhorn.engine.state import State
+from stallhorn.rules.routing import Rules
+
+
+def list_undelivered(
+    state: State, rules: Rules, *, cursor: str | None = None, limit: int = DEFAULT_LIMIT
+) -> UndeliveredList:
+    """The oldest first."""
+    failed = [each for each in state.notifications.values() if each.undelivered]
+    found, following = page(((each.created_at, each.id) for each in failed), tuple[float, str], cursor, limit)
+    title = cache(lambda incident: summary_of(state, rules, state.incidents[incident]).title)
+    views = [
+        UndeliveredView(
+            id=each.id,
+            incident=each.incident,
+            receiver=each.receiver,
+            title=title(each.incident),
+            cause=each.undelivered,
+            handed_to=each.handed_to,
+            retrying=each.is_pending,
+            created_at=when(each.created_at),
+        )
+        for each in (state.notifications[key] for _, key in found)
+    ]
+    return UndeliveredList(views, following, len(failed))
+
+
+async def resend(service: Service, author: str, notifications: Collection[str] = ()) -> int:
+    """With no `notifications`, all that are undelivered. Returns how many were queued."""
+    failed = {each.id: None for each in service.state.notifications.values() if each.undelivered}
+    for each in notifications:
+        if each not in failed:
+            raise NotFoundError(f"there is no undelivered notification {each[:100]!r}")
+    author_name(author)
+    if asked := list(dict.fromkeys(notifications) or failed):
+        await service.submit(Resend(asked))
+    return len(asked)

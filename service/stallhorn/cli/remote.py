@@ -1,0 +1,124 @@
+"""The HTTP client with which commands reach a running service. A failure ends the command with its cause."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Annotated, Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import typer
+
+from stallhorn.cli.options import DEFAULT_DATA_DIR, DEFAULT_LISTEN, fail, secret_setting, token_file
+from stallhorn.cli.terminal import plain
+
+DEFAULT_URL = f"http://{DEFAULT_LISTEN}"
+TIMEOUT_S = 30
+
+Url = Annotated[str, typer.Option("--url", envvar="STALLHORN_URL", metavar="URL", help="The running service.")]
+Author = Annotated[
+    str, typer.Option(envvar="STALLHORN_AUTHOR", metavar="NAME", help="Who is doing this. Your login name by default.")
+]
+
+
+def author_or_login(author: str) -> str:
+    import getpass
+
+    try:
+        return author or getpass.getuser()
+    except (OSError, KeyError):
+        fail("This user has no login name: pass --author.")
+
+
+def step(name: str) -> str:
+    """One segment of a path."""
+    return quote(name, safe="", errors="replace")
+
+
+def _admin_token() -> str:
+    path = token_file(Path(os.environ.get("STALLHORN_DATA_DIR") or DEFAULT_DATA_DIR), "admin")
+    try:
+        token = secret_setting("STALLHORN_ADMIN_TOKEN").split(",")[0].strip() or path.read_text("utf-8-sig").strip()
+    except (OSError, ValueError):
+        fail(
+            f"No admin token: set STALLHORN_ADMIN_TOKEN or STALLHORN_ADMIN_TOKEN_FILE, since {path} cannot be read. "
+            "If the service runs here with --data-dir, set STALLHORN_DATA_DIR."
+        )
+    if not token.isprintable():
+        fail("The admin token holds a line break or a control character.")
+    return token
+
+
+class Remote:
+    def __init__(self, url: str = DEFAULT_URL) -> None:
+        self.url = url.strip().rstrip("/")
+        try:
+            parts = urlsplit(self.url)
+            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username
+        except ValueError:
+            is_usable = False
+        if not is_usable:
+            fail(f"--url or STALLHORN_URL must look like {DEFAULT_URL}, with no user name or password.")
+        self._is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+        self._token = _admin_token()
+
+    def get(self, path: str, **query: object) -> Any:
+        return self.call("GET", path, None, **query)
+
+    def post(self, path: str, body: object) -> Any:
+        return self.call("POST", path, body)
+
+    def call(self, method: str, path: str, body: object, **query: object) -> Any:
+        with self.open(method, path, body, **query) as response:
+            try:
+                return json.load(response)
+            except ValueError:
+                fail(f"{self.url} did not answer with JSON. Is that Stallhorn?")
+
+    def pages(self, path: str, items: str, most: int | None = None, **query: object) -> Any:
+        """The answer with the `items` of all its pages, or of as many as hold `most`."""
+        whole = self.get(path, limit=min(most or 500, 500), **query)
+        while whole["next"] and (most is None or len(whole[items]) < most):
+            limit = min(most - len(whole[items]), 500) if most else 500
+            more = self.get(path, limit=limit, cursor=whole["next"], **query)
+            whole[items] += more[items]
+            whole["next"] = more["next"]
+        return whole
+
+    @contextmanager
+    def open(self, method: str, path: str, body: object = None, **query: object) -> Iterator[IO[bytes]]:
+        from http.client import HTTPException
+        from urllib import request
+
+        asked = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+        headers = {"Authorization": f"Bearer {self._token}".encode().decode("latin-1")}
+        data = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        # With no redirect handler, the token goes nowhere but to this URL.
+        opener = request.OpenerDirector()
+        opener.add_handler(request.ProxyHandler({} if self._is_local else None))
+        opener.add_handler(request.HTTPHandler())
+        if self.url.lower().startswith("https"):
+            opener.add_handler(request.HTTPSHandler())
+        try:
+            url = f"{self.url}{path}{asked and f'?{asked}'}"
+            sent = request.Request(url, data, headers | {"Content-Type": "application/json"}, method=method)
+            with opener.open(sent, timeout=TIMEOUT_S) as response:
+                if response.status >= 300:
+                    fail(plain(self._refusal(response.status, response.read(65536))))
+                yield response
+        except (OSError, HTTPException, UnicodeError) as error:
+            cause = getattr(error, "reason", error)
+            fail(
+                f"Cannot reach Stallhorn at {self.url}: {plain(getattr(cause, 'strerror', None) or cause)}. "
+                "Is `stallhorn serve` running there? --url or STALLHORN_URL names another address."
+            )
+
+    def _refusal(self, status: int, body: bytes) -> str:
+        if status in (401, 403):
+            return f"{self.url} refused the token. Set STALLHORN_ADMIN_TOKEN to the service's admin token."
+        try:
+            cause = str(json.loads(body)["error"])
+        except (ValueError, KeyError, TypeError):
+            return f"{self.url} answered {status}, and not as Stallhorn does. Check --url or STALLHORN_URL."
+        return f"{'Not now' if status == 503 else 'Refused'}: {cause.rstrip('.')}."
