@@ -6,9 +6,12 @@ import json
 import queue
 import ssl
 import threading
+import urllib.error
 import urllib.request
 from datetime import datetime
 from functools import cache
+from http.client import HTTPResponse
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from airflow_provider_stallhorn import __version__
@@ -63,9 +66,32 @@ def _opener(scheme: str) -> urllib.request.OpenerDirector:
     opener.add_handler(urllib.request.ProxyHandler(urllib.request.getproxies_environment()))
     opener.add_handler(urllib.request.HTTPHandler())
     if scheme == "https":
-        # Loading the trusted certificates takes longer than a request, so it is done once.
-        opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
+        opener.add_handler(_HTTPSHandler())
     return opener
+
+
+class _HTTPSHandler(urllib.request.HTTPSHandler):
+    """Trusts what Python trusts by default: a bundle of certificates, and a folder of them.
+
+    Reading the bundle takes several times as long as a request, and each task is a new process. From the folder
+    OpenSSL reads only the one that it needs, so where the bundle is the folder's own, the folder is tried alone first.
+    """
+
+    def __init__(self) -> None:
+        bundle, folder, *_ = ssl.get_default_verify_paths()
+        self._lacks_bundle = bool(bundle and folder and Path(bundle).resolve().parent == Path(folder).resolve())
+        self._trust = ssl.create_default_context(capath=folder if self._lacks_bundle else None)
+        super().__init__(context=self._trust)
+
+    def https_open(self, request: urllib.request.Request) -> HTTPResponse:
+        try:
+            return super().https_open(request)
+        except urllib.error.URLError as error:
+            if not (self._lacks_bundle and isinstance(error.reason, ssl.SSLCertVerificationError)):
+                raise
+        self._trust.load_default_certs()
+        self._lacks_bundle = False
+        return super().https_open(request)
 
 
 def _as_text(value: object) -> str:

@@ -11,14 +11,16 @@ HANG = "hang"
 class Recorder:
     """Answers with each of `script` in turn, and then with 202. An entry is `HANG`, or a status and its headers."""
 
-    def __init__(self, *script):
+    def __init__(self, *script, tls=None):
         self.script = list(script)
         self.requests = []
         self.events = []
         self.released = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.recorder = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
