@@ -1,0 +1,160 @@
+"""Airflow's REST API, the same for Airflow 2 and 3. Every method raises `AirflowError`."""
+
+import time
+from datetime import UTC, datetime
+from functools import cache
+from math import inf
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from stallhorn.airflow.errors import AirflowError
+from stallhorn.airflow.model import AuditEntry, Backfill, Component, Dag, ImportFailure, Pool, Run, TaskInstance
+from stallhorn.airflow.transport import Transport
+from stallhorn.rules.airflows import AirflowSection
+
+T = TypeVar("T")
+
+# The most that Airflow gives by default.
+PAGE_SIZE = 100
+EVERY = "~"
+COMPONENTS = ("scheduler", "dag_processor", "triggerer")
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+class _Task(msgspec.Struct):
+    task_id: str
+
+
+class _Dated(msgspec.Struct):
+    logical_date: datetime | None = None
+
+
+def as_datetime(moment: float) -> datetime:
+    return datetime.fromtimestamp(moment, UTC)
+
+
+def _path(*steps: str) -> str:
+    # A proxy would read a step of dots as a move up the path.
+    if any(step in ("", ".", "..") for step in steps):
+        raise AirflowError("no URL can hold that name", 400)
+    return "".join(f"/{quote(step, safe='')}" for step in steps)
+
+
+@cache
+def _collection(key: str, shape: type) -> Any:
+    fields: list[Any] = [("items", list[shape]), ("total_entries", int | None, None)]  # type: ignore[valid-type]
+    return msgspec.defstruct("Collection", fields, rename={"items": key})
+
+
+class AirflowClient:
+    """Use it with `async with`."""
+
+    def __init__(self, section: AirflowSection, *, signs_in: bool = True) -> None:
+        self.transport = Transport(section, signs_in=signs_in)
+        self.major = self.transport.major
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.transport.close()
+
+    def now(self) -> float:
+        """By Airflow's clock."""
+        return time.time() + self.transport.clock_offset_s
+
+    async def _pages(self, path: str, key: str, shape: type[T], at_most: float = inf, **query: object) -> list[T]:
+        found: list[T] = []
+        while len(found) < at_most:
+            limit = int(min(PAGE_SIZE, at_most - len(found)))
+            paging = {"limit": limit, "offset": len(found)}
+            page = await self.transport.call("GET", path, _collection(key, shape), query | paging)
+            found += page.items
+            # An Airflow may be set to smaller pages, and may stop counting at some number.
+            is_counted = len(found) == page.total_entries and len(found) < 1000
+            if not page.items or is_counted or (len(page.items) < limit and len(found) >= (page.total_entries or 0)):
+                break
+        return found
+
+    async def _post(self, path: str, key: str, shape: type[T], body: object) -> list[T]:
+        items: list[T] = (await self.transport.call("POST", path, _collection(key, shape), body=body)).items
+        return items
+
+    async def version(self) -> str:
+        return (await self.transport.call("GET", "/version", _Version)).version
+
+    async def health(self) -> dict[str, Component]:
+        path = "/health" if self.major == 2 else "/monitor/health"
+        health = await self.transport.call("GET", path, dict[str, dict[str, Any]])
+        if health.get("metadatabase", {}).get("status") != "healthy":
+            raise AirflowError("it cannot use its database", 503)
+        components = {}
+        for name in COMPONENTS:
+            told = health.get(name, {})
+            heartbeat = msgspec.convert(told.get(f"latest_{name}_heartbeat"), datetime | None)
+            components[name] = Component(told.get("status") == "healthy", heartbeat)
+        return components
+
+    async def dags(self, at_most: float = inf) -> list[Dag]:
+        """Those that a file still defines."""
+        return await self._pages("/dags", "dags", Dag, at_most, order_by="dag_id")
+
+    async def dag(self, dag_id: str) -> Dag:
+        return await self.transport.call("GET", _path("dags", dag_id), Dag)
+
+    async def task_ids(self, dag_id: str) -> set[str]:
+        answer = await self.transport.call("GET", _path("dags", dag_id, "tasks"), _collection("tasks", _Task))
+        return {task.task_id for task in answer.items}
+
+    async def run(self, dag_id: str, run_id: str) -> Run:
+        return await self.transport.call("GET", _path("dags", dag_id, "dagRuns", run_id), Run)
+
+    async def runs(self, dag_id: str = EVERY, *, at_most: float = inf, **filters: object) -> list[Run]:
+        query = {"order_by": "id"} | filters
+        return await self._pages(_path("dags", dag_id, "dagRuns"), "dag_runs", Run, at_most, **query)
+
+    async def tasks(
+        self, dag_id: str = EVERY, run_id: str = EVERY, *, at_most: float = inf, **filters: object
+    ) -> list[TaskInstance]:
+        path = _path("dags", dag_id, "dagRuns", run_id, "taskInstances")
+        order = "id" if self.major > 2 else None
+        return await self._pages(path, "task_instances", TaskInstance, at_most, order_by=order, **filters)
+
+    async def import_failures(self, at_most: float = inf) -> list[ImportFailure]:
+        return await self._pages("/importErrors", "import_errors", ImportFailure, at_most, order_by="filename")
+
+    async def pools(self) -> list[Pool]:
+        return await self._pages("/pools", "pools", Pool)
+
+    async def audit(self, dag_id: str, run_id: str, events: tuple[str, ...]) -> list[AuditEntry]:
+        """The latest of these entries about a run, newest first."""
+        wanted = ",".join(events) if self.major == 2 else events
+        query = {"dag_id": dag_id, "run_id": run_id, "included_events": wanted, "order_by": "-when"}
+        return await self._pages("/eventLogs", "event_logs", AuditEntry, PAGE_SIZE, **query)
+
+    @staticmethod
+    def log_path(dag_id: str, run_id: str, task_id: str, try_number: int) -> str:
+        return _path("dags", dag_id, "dagRuns", run_id, "taskInstances", task_id, "logs", str(try_number))
+
+    async def clear(self, dag_id: str, run_id: str, *, dry_run: bool, **choice: object) -> list[TaskInstance]:
+        """Returns the tasks that run again."""
+        body = {"dag_run_id": run_id, "dry_run": dry_run, "reset_dag_runs": True, **choice}
+        if self.major == 2:
+            body |= {"include_subdags": False, "include_parentdag": False}
+        return await self._post(_path("dags", dag_id, "clearTaskInstances"), "task_instances", TaskInstance, body)
+
+    async def backfills(self, dag_id: str) -> list[Backfill]:
+        """The latest ones."""
+        return await self._pages("/backfills", "backfills", Backfill, PAGE_SIZE, dag_id=dag_id, order_by="-id")
+
+    async def backfill_dates(self, request: dict[str, object]) -> list[datetime]:
+        dated = await self._post("/backfills/dry_run", "backfills", _Dated, request)
+        return [each.logical_date for each in dated if each.logical_date]
+
+    async def backfill(self, request: dict[str, object]) -> None:
+        await self.transport.call("POST", "/backfills", Backfill, body=request)

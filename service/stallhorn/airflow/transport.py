@@ -1,0 +1,216 @@
+"""Requests to one Airflow: signing in, renewing, and failures in words that hold no secret."""
+
+import asyncio
+import base64
+import socket
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from math import inf
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from stallhorn.airflow.errors import AirflowError
+from stallhorn.airflow.tokens import checked_token, token_from_command, token_from_file
+from stallhorn.events.intake import masked
+from stallhorn.rules.airflows import AirflowSection
+
+T = TypeVar("T")
+
+TIMEOUT_S = 30.0
+MAX_AT_ONCE = 4
+MAX_ANSWER_BYTES = 32 * 1024 * 1024
+# Credentials that were refused are not tried again sooner, so that a wrong password locks no account.
+SIGN_IN_GAP_S = 5.0
+# A Date header has whole seconds, and is a moment old on arrival.
+CLOCK_TOLERANCE_S = 5.0
+
+
+class _Token(msgspec.Struct):
+    access_token: str
+
+
+class _Refusal(msgspec.Struct):
+    detail: str
+
+
+class Transport:
+    def __init__(self, section: AirflowSection, *, signs_in: bool = True) -> None:
+        self._api, self._signs_in = section.api, signs_in
+        self.url = (section.api and section.api.url) or section.url
+        self.major = 2 if section.version.startswith("2") else 3
+        # How far Airflow's clock is ahead of this one.
+        self.clock_offset_s = 0.0
+        self._session: aiohttp.ClientSession | None = None
+        self._slots = asyncio.Semaphore(MAX_AT_ONCE)
+        self._signing_in = asyncio.Lock()
+        self._authorization = ""
+        self._sign_in_failure: tuple[float, AirflowError | None] = (-inf, None)
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def call(
+        self, method: str, path: str, shape: type[T], query: Mapping[str, Any] | None = None, body: object = None
+    ) -> T:
+        """`path` follows the API's root, and is percent-encoded already."""
+        async with self.stream(method, path, query, body) as reply:
+            return await _decoded(reply, shape)
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        body: object = None,
+        accept: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = self._url(f"/api/v{self.major - 1}{path}").with_query(_query(query or {}))
+        async with self._slots, self._plain_failures():
+            used = await self._authorize()
+            reply = await self._send(method, url, body, {"Accept": accept}, used)
+            # Airflow 3 answers 403 to a token that it cannot verify, as after its signing key has changed.
+            if reply.status in (401, 403) and (renewed := await self._authorize(instead_of=used)) != used:
+                reply.release()
+                reply = await self._send(method, url, body, {"Accept": accept}, renewed)
+            async with reply:
+                await self._check(reply, f"{method} {path}")
+                yield reply
+
+    def _url(self, path: str) -> URL:
+        return URL(f"{str(URL(self.url)).rstrip('/')}{path}", encoded=True)
+
+    async def _authorize(self, instead_of: str = "") -> str:
+        async with self._signing_in:
+            if self._authorization == instead_of or not self._authorization:
+                failed_at, failure = self._sign_in_failure
+                if failure and time.monotonic() < failed_at + SIGN_IN_GAP_S:
+                    raise AirflowError(str(failure), failure.status)
+                try:
+                    self._authorization = await self._sign_in()
+                except AirflowError as error:
+                    self._sign_in_failure = (time.monotonic(), error)
+                    raise
+            return self._authorization
+
+    async def _sign_in(self) -> str:
+        api = self._api
+        if api is None or not self._signs_in:
+            return ""
+        if api.token_file:
+            return f"Bearer {await token_from_file(api.token_file)}"
+        if api.password is None:
+            return f"Bearer {await token_from_command(api.token_command)}"
+        password = api.password.get_secret_value()
+        if self.major == 2:
+            return f"Basic {base64.b64encode(f'{api.username}:{password}'.encode()).decode()}"
+        body = {"username": api.username, "password": password}
+        async with await self._send("POST", self._url("/auth/token"), body, {}, "") as reply:
+            if reply.status in (400, 401, 403):
+                raise AirflowError("Airflow refused the username and password under `api`", 401)
+            if reply.status >= 300:
+                raise AirflowError(f"signing in was answered with {reply.status}{_advice(reply.status)}")
+            return f"Bearer {checked_token((await _decoded(reply, _Token)).access_token.encode(), 'Airflow')}"
+
+    async def _send(
+        self, method: str, url: URL, body: object, headers: dict[str, str], authorization: str
+    ) -> aiohttp.ClientResponse:
+        if authorization:
+            headers["Authorization"] = authorization
+        self._session = self._session or self._new_session()
+        reply = await self._session.request(method, url, json=body, headers=headers, allow_redirects=False)
+        with suppress(ValueError):
+            offset_s = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() - time.time()
+            self.clock_offset_s = offset_s if abs(offset_s) > CLOCK_TOLERANCE_S else 0.0
+        return reply
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        parts, ca_file = urlsplit(self.url), self._api and self._api.ca_file
+        try:
+            trust = ssl.create_default_context(cafile=ca_file) if ca_file else True
+        except OSError:
+            raise AirflowError(f"ca_file {ca_file} is not a readable PEM certificate") from None
+        return aiohttp.ClientSession(
+            # Airflow's servers drop an idle connection after a few seconds.
+            connector=aiohttp.TCPConnector(ssl=trust, keepalive_timeout=1.5),
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme),
+            json_serialize=lambda body: msgspec.json.encode(body).decode(),
+        )
+
+    async def _check(self, reply: aiohttp.ClientResponse, request: str) -> None:
+        status = reply.status
+        if status == 401:
+            hint = ": does [api] auth_backends have basic_auth?" if self._authorization.startswith("Basic") else ""
+            raise AirflowError(f"Airflow refused the credentials under `api`{hint}", status)
+        if status >= 300:
+            raise AirflowError(f"{request} was answered with {status}{await self._detail(reply)}", status)
+
+    async def _detail(self, reply: aiohttp.ClientResponse) -> str:
+        """Only Airflow's own explanation is quoted. A proxy's error page may repeat the request's headers."""
+        if reply.status in (400, 404, 409, 422):
+            with suppress(AirflowError):
+                detail = (await _decoded(reply, _Refusal)).detail
+                if secret := self._authorization.partition(" ")[2]:
+                    detail = detail.replace(secret, "***")
+                return f": {masked(detail)[:300]}"
+        return _advice(reply.status)
+
+    @asynccontextmanager
+    async def _plain_failures(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except aiohttp.ClientConnectorCertificateError:
+            raise AirflowError(f"the certificate of {self.url} is not trusted: set `api.ca_file`") from None
+        except aiohttp.ClientConnectorError as error:
+            why = "its host name does not resolve" if isinstance(error.os_error, socket.gaierror) else "no connection"
+            raise AirflowError(f"{self.url}: {why}") from None
+        except TimeoutError:
+            raise AirflowError(f"{self.url} did not answer within {TIMEOUT_S:g} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise AirflowError(f"the connection to {self.url} broke ({type(error).__name__})") from None
+
+
+def _advice(status: int) -> str:
+    if status < 400:
+        return ", a redirect, which is never followed: set `api.url` to the address of the API itself"
+    if status == 403:
+        return ": the user under `api` lacks that permission"
+    return ": check this Airflow's `url` and `version`" if status in (404, 405) else ""
+
+
+def _query(values: Mapping[str, Any]) -> list[tuple[str, str]]:
+    def written(value: object) -> str:
+        if isinstance(value, datetime):
+            return value.astimezone(UTC).isoformat()
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    listed = ((name, value if isinstance(value, tuple) else (value,)) for name, value in values.items())
+    return [(name, written(value)) for name, many in listed for value in many if value is not None]
+
+
+async def _decoded(reply: aiohttp.ClientResponse, shape: type[T]) -> T:
+    content = bytearray()
+    async for chunk in reply.content.iter_any():
+        content += chunk
+        if len(content) > MAX_ANSWER_BYTES:
+            raise AirflowError(f"an answer was over {MAX_ANSWER_BYTES >> 20} MiB", 413)
+    try:
+        return msgspec.json.decode(content, type=shape)
+    except msgspec.ValidationError as error:
+        raise AirflowError(f"the answer is not what Airflow's API gives ({error})", 422) from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise AirflowError(
+            "the answer is not JSON: is a sign-in page in the way? Set `api.url`", reply.status
+        ) from None
