@@ -1,7 +1,7 @@
 """One DAG for each way that a run can go, for Airflow 2.11 and 3. They share a file because each file costs a parse.
 
 Every DAG is owned by `data-eng` and tagged `tier1`, and only `notifier_and_listener` and `names_our_deadline` mention
-Stallhorn. An error reads "DAG.TASK broke on try N at map index I". `Airflow.fix(dag_id)` makes a DAG succeed.
+Stallhorn. An error starts "DAG.TASK broke on try N at map index I". `Airflow.fix(dag_id)` makes a DAG succeed.
 """
 
 import os
@@ -38,7 +38,9 @@ def is_fixed(ti):
 
 
 def broke(ti):
-    return f"{ti.dag_id}.{ti.task_id} broke on try {ti.try_number} at map index {ti.map_index}"
+    # A signature leaves out the DAG's own name. With no table of its own, every case would be part of one storm.
+    table = ti.dag_id.replace("_", "")
+    return f"{ti.dag_id}.{ti.task_id} broke on try {ti.try_number} at map index {ti.map_index} in table {table}"
 
 
 def fail(ti=None):
@@ -77,6 +79,35 @@ with case("fails_for_good"):
     task(lambda: None, task_id="load_more")()
     task(fail, task_id="load", retries=1)()
 
+with case("fails_in_two_runs"):
+    task(lambda: None, task_id="load_more")()
+    task(fail, task_id="load")() >> task(lambda: None, task_id="publish")()
+
+with case("fails_without_date"):
+    task(lambda: None, task_id="load_more")()
+    task(fail, task_id="load")()
+
+# Each has three days to run. Unpausing starts the catchup, and the other runs only when it is backfilled.
+three_days = {
+    "schedule": timedelta(days=1),
+    "start_date": datetime(2026, 1, 1, tzinfo=UTC),
+    "end_date": datetime(2026, 1, 3, tzinfo=UTC),
+}
+with case("fails_in_catchup", catchup=True, is_paused_upon_creation=True, **three_days):
+    task(fail, task_id="load")()
+
+with case("fails_in_backfill", catchup=False, **three_days):
+    task(fail, task_id="load")()
+
+# It yields to every other case.
+with case("fails_200_times"):
+
+    @task(task_id="load", priority_weight=0, max_active_tis_per_dag=4)
+    def fail_each(part, ti=None):
+        fail(ti)
+
+    fail_each.expand(part=list(range(200)))
+
 with case("fails_fast"):
 
     @task(task_id="load", retries=2)
@@ -100,7 +131,7 @@ with case("task_times_out"):
     task(sleep_until_fixed, task_id="load", execution_timeout=timedelta(seconds=2))()
 
 # The limit leaves a fixed run time to succeed on a busy machine.
-with case("run_times_out", dagrun_timeout=timedelta(seconds=20)):
+with case("run_times_out", dagrun_timeout=timedelta(seconds=40)):
     unfinished_until_fixed()
 
 # Killed on try 1, which is retried, and on try 2, which is the last.
@@ -113,6 +144,15 @@ with case("is_killed"):
             os.kill(os.getpid(), signal.SIGKILL)
 
     die()
+
+with case("is_killed_once"):
+
+    @task(task_id="pull", retries=1)
+    def die_once(ti=None):
+        if ti.try_number == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    die_once()
 
 with case("skips"):
 
