@@ -5,12 +5,19 @@ import sys
 from typing import Any
 
 import structlog
+from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.web import RequestPayloadError
 
 from stallhorn.events.redaction import redact
 
 
 def _masked(_logger: object, _method: str, entry: Any) -> Any:
     return {name: redact(value) if isinstance(value, str) else value for name, value in entry.items()}
+
+
+def _without_bad_requests(record: logging.LogRecord) -> bool:
+    """aiohttp logs each malformed request with a traceback that quotes it. The sender has had its 400."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | RequestPayloadError))
 
 
 def configure_logs(level: str) -> None:
@@ -30,5 +37,6 @@ def configure_logs(level: str) -> None:
     handler = logging.StreamHandler()
     processors = [structlog.stdlib.ProcessorFormatter.remove_processors_meta, *output]
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(foreign_pre_chain=stamps, processors=processors))
+    logging.getLogger("aiohttp.server").addFilter(_without_bad_requests)
     # Below this the SDKs log request bodies and URLs.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import httpx
 
+from stallhorn.store.embedded import socket_url
 from tests.support.events import write_rules
 from tests.support.stand_in import free_port
+from tests.support.store import Store
 from tests.support.waiting import wait_until
 
 PROGRAM = Path(sys.executable).with_name("stallhorn")
@@ -71,12 +73,15 @@ class Stallhorn:
                 [self.program, "serve"], env=environment(**self.env), stdout=output, stderr=output, cwd=self.folder
             )
         if wait:
-            try:
-                wait_until(self.is_ready, "the service to be ready", ignoring=httpx.TransportError)
-            except BaseException:
-                self.stop()
-                raise
+            self.wait_until_ready()
         return self
+
+    def wait_until_ready(self):
+        try:
+            wait_until(self.is_ready, "the service to be ready", ignoring=httpx.TransportError)
+        except BaseException:
+            self.stop()
+            raise
 
     def is_ready(self):
         assert self.process.poll() is None, self.output
@@ -84,12 +89,33 @@ class Stallhorn:
 
     def stop(self, how=signal.SIGTERM):
         """Returns the exit code."""
-        self.process.send_signal(signal.SIGCONT)
         self.process.send_signal(how)
-        return self.process.wait(30)
+        self.thaw()
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()
 
     def kill(self):
         self.stop(signal.SIGKILL)
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    @property
+    def leads(self):
+        return self.metric("stallhorn_leader") == 1
+
+    @property
+    def store(self):
+        return Store(self.env["STALLHORN_REDIS"] or socket_url(self.env["STALLHORN_DATA_DIR"] / "redis"))
+
+    def settle(self):
+        """Waits until all that was posted is decided, and all that can be sent is. Returns the stored state."""
+        return wait_until(self.store.settled_state, "the service to have nothing left to do")
 
     @property
     def output(self):

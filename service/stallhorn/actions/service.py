@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from stallhorn.engine.inputs import Input
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 DECISION_TIMEOUT_S = 8.0
 RETRY_S = 0.2
+LOOK_AGAIN_S = 2.0
 
 
 async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
@@ -60,7 +62,21 @@ class Service:
 
     async def record(self, happened: Input) -> None:
         """For what a worker has learned. It waits out any outage, and then for the outcome."""
-        await self.decided(await persistently(lambda: self.log.append(happened)))
+        while not await self._record_once(happened):
+            pass
+
+    async def _record_once(self, happened: Input) -> bool:
+        """Returns False if Redis has lost the entry."""
+        entry_id, is_replicated = await persistently(lambda: self.log.append_replicated(happened))
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_AGAIN_S):
+                    await self.decided(entry_id)
+            is_passed = self.journal.includes(entry_id)
+            if not (is_passed and is_replicated) and not await persistently(lambda: self.log.holds(entry_id)):
+                return False
+            if is_passed:
+                return True
 
     async def decided(self, entry_id: str) -> None:
         while not self.journal.includes(entry_id):

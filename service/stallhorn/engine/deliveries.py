@@ -72,6 +72,10 @@ def note_attempt(context: Context, attempted: Attempted) -> None:
     if notification := context.state.notifications.get(attempted.notification):
         notification.attempted = True
         context.state.touch(notification)
+        if notification.sent_state and notification.state == "resolved":
+            # If this was a frozen replica's send, it may have landed after the resolve.
+            notification.sent_state = "open"
+            outbox.outdate(context, notification)
 
 
 def give_up(context: Context, failure: Undelivered) -> None:

@@ -8,6 +8,8 @@ from stallhorn.engine.state import Changes
 
 # Raise it with any change that an older program would misread, and migrate what older ones stored.
 FORMAT_VERSION = 1
+# What unpacking raises.
+DAMAGE = (msgspec.DecodeError, zstandard.ZstdError)
 
 _encoder = msgspec.msgpack.Encoder()
 _inputs: "msgspec.msgpack.Decoder[Input]" = msgspec.msgpack.Decoder(Input)

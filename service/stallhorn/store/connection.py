@@ -12,12 +12,11 @@ from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptErr
 from stallhorn.store.codec import FORMAT_VERSION
 from stallhorn.store.errors import NewerStoreError, StoreFullError, StoreUnavailableError, UnusableStoreError
 from stallhorn.store.locating import Address, Locator
+from stallhorn.store.replication import ReplicaCount
 
 # The id before a stream's first entry.
 START = "0-0"
 REPLICA_WAIT_MS = 1000
-# A primary that has just lost its replicas may be the one that is cut off, and about to be replaced.
-REPLICA_GRACE_S = 20.0
 
 _SCRIPTS = {path.name.removesuffix(".lua"): path.read_bytes() for path in (files(__package__) / "lua").iterdir()}
 _DIGESTS = {name: sha1(source, usedforsecurity=False).hexdigest() for name, source in _SCRIPTS.items()}
@@ -39,8 +38,6 @@ class Status(NamedTuple):
     position: str = START
     backlog: int = 0
     log_bytes: int = 0
-    journal_bytes: int = 0
-    rewritten_bytes: int = 0
 
 
 class Connection:
@@ -55,7 +52,7 @@ class Connection:
         self._redis: Redis | None = None
         self._address: Address | None = None
         self._clock_offset = time.time() - time.monotonic()
-        self._replicas_until = 0.0
+        self._replicas = ReplicaCount()
         self._format: int | None = None
 
     def now(self) -> float:
@@ -87,22 +84,20 @@ class Connection:
 
         return await self.call(run)
 
-    async def replicated_script(self, name: str, *arguments: Any, wait_ms: int = REPLICA_WAIT_MS) -> tuple[Any, bool]:
+    async def replicated_script(self, name: str, *arguments: Any) -> tuple[Any, bool]:
         """Also returns whether the write would survive a failover, as far as there is a replica to fail over to."""
-        if time.monotonic() > self._replicas_until:
+        if not (needed := self._replicas.needed(time.monotonic())):
             return await self.script(name, *arguments), True
 
         self.refuse_unless_readable()
 
         async def run(redis: Any) -> Any:
             # WAIT speaks of its own connection's writes, and a pipeline stays on one.
-            pipeline = redis.pipeline(transaction=False)
-            return (
-                await pipeline.eval(_SCRIPTS[name], len(self.keys), *self.keys, *arguments).wait(1, wait_ms).execute()
-            )
+            pipeline = redis.pipeline(transaction=False).eval(_SCRIPTS[name], len(self.keys), *self.keys, *arguments)
+            return await pipeline.wait(needed, REPLICA_WAIT_MS).execute()
 
         result, replicas = await self.call(run)
-        return result, replicas > 0
+        return result, replicas >= needed
 
     async def check(self) -> None:
         """Follows a failover, and raises if events could not be stored now. Meant to be called every second."""
@@ -113,6 +108,7 @@ class Connection:
             if isinstance(cause, AuthenticationError | NoPermissionError):
                 error = UnusableStoreError(f"Redis refused Stallhorn's user: {cause}")
             self.trouble = error
+            self._locator.ask_another()
             raise error from None
         self.trouble = None
 
@@ -126,10 +122,10 @@ class Connection:
             address = self._address
         if self._redis is None or address != self._address:
             stale, self._redis, self._address = self._redis, self._locator.client(address), address
-            self._replicas_until = 0.0
+            self._replicas = ReplicaCount()
             if stale:
                 await stale.aclose()
-        fields = ("format", *Status._fields)
+        fields, asked_at = ("format", *Status._fields), time.monotonic()
         info, (seconds, microseconds), (stored_format, position, *counts) = await self.call(
             lambda redis: (
                 redis.pipeline(transaction=False)
@@ -139,18 +135,20 @@ class Connection:
                 .execute()
             )
         )
-        self._clock_offset = seconds + microseconds / 1e6 - time.monotonic()
+        # Redis read its clock at some moment of the call. Moving ours no further than that demands keeps it steady.
+        clock = seconds + microseconds / 1e6
+        self._clock_offset = min(max(self._clock_offset, clock - time.monotonic()), clock - asked_at)
         self._format = int(stored_format or FORMAT_VERSION)
-        self._take_in(info, self._format)
-        self.status = Status(position.decode() if position else START, *(int(each or 0) for each in counts))
-        await self.script("probe", FORMAT_VERSION)
-
-    def _take_in(self, info: dict[str, Any], stored_format: int) -> None:
-        if stored_format > FORMAT_VERSION:
+        if self._format > FORMAT_VERSION:
             raise NewerStoreError(
-                f"the store has format {stored_format}, and this Stallhorn reads up to {FORMAT_VERSION}. "
+                f"the store has format {self._format}, and this Stallhorn reads up to {FORMAT_VERSION}. "
                 "Nothing was changed: upgrade Stallhorn"
             )
+        self.status = Status(position.decode() if position else START, *(int(each or 0) for each in counts))
+        self._take_in(info)
+        await self.script("probe", FORMAT_VERSION)
+
+    def _take_in(self, info: dict[str, Any]) -> None:
         version = str(info.get("valkey_version") or info["redis_version"])
         if int(version.partition(".")[0]) < 7:
             raise UnusableStoreError(f"Redis {version} is too old: use Redis 7 or later, or Valkey")
@@ -159,10 +157,7 @@ class Connection:
                 f"Redis has maxmemory-policy {info['maxmemory_policy']}, so it could evict Stallhorn's keys. "
                 "Set maxmemory-policy noeviction"
             )
-        if any(
-            name.startswith("slave") and isinstance(it, dict) and it["state"] == "online" for name, it in info.items()
-        ):
-            self._replicas_until = time.monotonic() + REPLICA_GRACE_S
+        self._replicas.see(info, time.monotonic())
         self.has_append_only_file = bool(info.get("aof_enabled"))
         product = "Valkey" if "valkey_version" in info else "Redis"
         self.description = f"{product} {version}, {info.get('connected_slaves', 0)} replicas"

@@ -93,9 +93,8 @@ class _Server:
                 self.start()
 
 
-async def _lock(descriptor: int, folder: Path) -> None:
-    """The server inherits the lock, so this also waits for one that a killed service left stopping."""
-    for _ in range(int(_LOCK_WAIT_S * 20)):
+async def _lock(descriptor: int, folder: Path, wait_s: float) -> None:
+    for _ in range(1 + int(wait_s * 20)):
         with suppress(BlockingIOError):
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         await asyncio.sleep(0.05)
@@ -108,8 +107,10 @@ async def embedded_redis(data_dir: Path) -> AsyncIterator[str]:
     folder = data_dir.resolve() / "redis"
     folder.mkdir(mode=0o700, exist_ok=True)
     with ExitStack() as stack:
+        await _lock(stack.enter_context((folder / "service.lock").open("w")).fileno(), data_dir, 0)
+        # The server inherits this one, so it also waits for a server that a killed service left stopping.
         lock = stack.enter_context((folder / "lock").open("w")).fileno()
-        await _lock(lock, data_dir)
+        await _lock(lock, data_dir, _LOCK_WAIT_S)
         reached_through = folder
         if len(bytes(folder / _SOCKET)) > _MAX_SOCKET_PATH:
             reached_through = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "redis"

@@ -8,8 +8,9 @@ import secrets
 from typing import Any, NamedTuple
 
 from stallhorn.engine.state import Changes, State
-from stallhorn.store.codec import pack, unpack_changes
+from stallhorn.store.codec import DAMAGE, pack, unpack_changes
 from stallhorn.store.connection import START, Connection
+from stallhorn.store.errors import UnusableStoreError
 from stallhorn.store.log import order_of
 
 _PAGE = 200
@@ -30,6 +31,16 @@ class Commit(NamedTuple):
     changes: bytes
 
 
+def _changes_of(entry: bytes, packed: bytes) -> Changes:
+    try:
+        return unpack_changes(packed)
+    except DAMAGE as error:
+        raise UnusableStoreError(
+            f"entry {entry.decode()} of the journal cannot be read ({error}). "
+            "Restore Redis from a backup, or begin afresh with another --redis-prefix"
+        ) from None
+
+
 class Journal:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -42,6 +53,8 @@ class Journal:
         self.head = ""
         self.last_entry = START
         self.is_loaded = False
+        # As of this replica's last commit: the journal's size, and what it was after the last rewrite.
+        self.stored_bytes = self.rewritten_bytes = 0
 
     async def hold_lease(self, length_s: float) -> tuple[bool, str]:
         """Whether the lease is this replica's, and the latest stored commit."""
@@ -57,6 +70,7 @@ class Journal:
                 break
         fresh.state.revision += self.state.revision
         self.state, self.head, self.last_entry, self.is_loaded = fresh.state, fresh.head, fresh.last_entry, True
+        self.stored_bytes = 0
         self._move_to(fresh.position)
 
     async def follow(self, wait_s: float = 0.0) -> bool:
@@ -68,7 +82,7 @@ class Journal:
                 if (self.is_loaded or self.last_entry != START) and fields[b"previous"].decode() != self.head:
                     return False
                 if fields[b"changes"]:
-                    self.state.apply(unpack_changes(fields[b"changes"]))
+                    self.state.apply(_changes_of(entry, fields[b"changes"]))
                 self.head, self.last_entry = fields[b"commit"].decode(), entry.decode()
                 self._move_to(fields[b"position"].decode())
             if len(commits) < _PAGE:
@@ -88,14 +102,16 @@ class Journal:
         return Commit(self._holder, self.head, commit, position, events_decided, pack(changes) if changes else b"")
 
     async def commit(self, prepared: Commit) -> None:
-        # A replica that is slow to confirm may cost a doubled post, but must not hold back a page.
-        entry, _ = await self._connection.replicated_script("commit", *prepared, wait_ms=200)
-        if not entry:
+        # A replica that fails to confirm may cost a doubled page, but must not hold one back for long.
+        stored, _ = await self._connection.replicated_script("commit", *prepared)
+        if not stored:
             raise CommitRefusedError
+        entry, self.stored_bytes, self.rewritten_bytes = stored[0], int(stored[1]), int(stored[2])
         self.head, self.last_entry = prepared.id, entry.decode()
         self._move_to(prepared.position)
 
     async def trim(self, keep_from: str, bytes_before: int) -> None:
+        self.stored_bytes = 0
         await self._connection.script("trim_journal", self.head, keep_from, bytes_before)
 
     def _move_to(self, position: str) -> None:

@@ -65,13 +65,17 @@ class Locator:
         if self._is_cluster is False:
             return self._seeds[0] if self._seeds else None
         failure: Exception = RedisConnectionError("no server to ask")
-        for seed in list(self._seeds):
+        for _ in range(len(self._seeds)):
             try:
-                return await self._ask(seed)
+                return await self._ask(self._seeds[0])
             except (RedisError, OSError) as error:
                 failure = error
-                self._seeds.append(self._seeds.pop(self._seeds.index(seed)))
+                self.ask_another()
         raise failure
+
+    def ask_another(self) -> None:
+        """One that is cut off from the rest may go on naming a primary that has been replaced."""
+        self._seeds = self._seeds[1:] + self._seeds[:1]
 
     async def _ask(self, seed: Address) -> Address:
         if seed not in self._askers:

@@ -54,12 +54,19 @@ class Log:
         )
         self._connection.status = self._connection.status._replace(backlog=backlog)
         if not is_replicated:
-            raise StoreUnavailableError("no Redis replica confirmed the write")
+            raise StoreUnavailableError("Redis's replicas did not confirm the write")
         return list(duplicates)
 
     async def append(self, happened: Input) -> str:
-        entry_id, _ = await self._connection.replicated_script("append_input", pack(happened), wait_ms=200)
-        return str(entry_id.decode())
+        return (await self.append_replicated(happened))[0]
+
+    async def append_replicated(self, happened: Input) -> tuple[str, bool]:
+        """Also returns whether the entry would survive a failover."""
+        entry_id, is_replicated = await self._connection.replicated_script("append_input", pack(happened))
+        return entry_id.decode(), is_replicated
+
+    async def holds(self, entry_id: str) -> bool:
+        return bool(await self._connection.call(lambda redis: redis.xrange(self._key, entry_id, entry_id)))
 
     async def read(self, after: str, wait_s: float) -> tuple[list[Entry], bool]:
         """The next entries, as soon as there are any, and whether they reach the end of the log."""

@@ -1,7 +1,6 @@
 """Keeps the journal within about twice the size of the state, by writing every record again and dropping the rest."""
 
 from stallhorn.engine.records import StoredRecord
-from stallhorn.store.connection import Connection
 from stallhorn.store.journal import Journal
 
 MIN_GAIN_BYTES = 1 << 20
@@ -11,8 +10,8 @@ RECORDS_A_COMMIT = 2000
 class Compaction:
     """It goes a little at a time, along with the engine's own commits."""
 
-    def __init__(self, connection: Connection, journal: Journal) -> None:
-        self._connection, self._journal = connection, journal
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._left: list[StoredRecord] = []
         self._keep_from = ""
         self._bytes_before = 0
@@ -22,12 +21,12 @@ class Compaction:
         return bool(self._keep_from)
 
     def before_commit(self) -> None:
-        state, status = self._journal.state, self._connection.status
-        if not self.is_under_way and status.journal_bytes > 2 * status.rewritten_bytes + MIN_GAIN_BYTES:
-            self._left, self._keep_from = list(state.records()), self._journal.last_entry
-            self._bytes_before = status.journal_bytes
+        journal, state = self._journal, self._journal.state
+        if not self.is_under_way and journal.stored_bytes > 2 * journal.rewritten_bytes + MIN_GAIN_BYTES:
+            self._left, self._keep_from = list(state.records())[::-1], journal.last_entry
+            self._bytes_before = journal.stored_bytes
         if self._left:
-            for record in filter(state.holds, self._left[-RECORDS_A_COMMIT:]):
+            for record in filter(state.holds, reversed(self._left[-RECORDS_A_COMMIT:])):
                 state.touch(record)
             del self._left[-RECORDS_A_COMMIT:]
 
@@ -35,4 +34,3 @@ class Compaction:
         if self.is_under_way and not self._left:
             keep_from, self._keep_from = self._keep_from, ""
             await self._journal.trim(keep_from, self._bytes_before)
-            await self._connection.check()

@@ -11,7 +11,7 @@ import structlog
 from stallhorn import metrics
 from stallhorn.actions.service import Service, persistently
 from stallhorn.engine.core import Engine
-from stallhorn.engine.inputs import Question, Trouble
+from stallhorn.engine.inputs import Attempted, Question, Trouble
 from stallhorn.store.errors import StoreUnavailableError, UnusableStoreError
 from stallhorn.store.log import Entry, time_of
 from stallhorn.workers.compaction import Compaction
@@ -30,7 +30,11 @@ class Decider:
     def __init__(self, service: Service, directory: Directory, catch_up_to: str) -> None:
         self._service = service
         self._engine = Engine(service.state, service.rules, time_of(service.journal.position))
-        self._compaction = Compaction(service.connection, service.journal)
+        for notification in list(service.state.notifications.values()):
+            if notification.pager and notification.is_pending and not notification.sent_state:
+                # The last leader may have sent it, and a silence must not leave that page open.
+                self._engine.apply(Attempted(notification.id), self._engine.now)
+        self._compaction = Compaction(service.journal)
         # The log may say that the last leader has sent what the state says is unsent.
         self._catch_up_to = catch_up_to
         self._is_caught_up = False
@@ -58,7 +62,8 @@ class Decider:
         read_to = None
         if not self._unread:
             asked_at = service.now()
-            wait_s = 0.0 if self._compaction.is_under_way else (engine.next_timer_at or inf) - asked_at
+            has_work = self._compaction.is_under_way or not self._is_caught_up
+            wait_s = 0.0 if has_work else (engine.next_timer_at or inf) - asked_at
             entries, is_at_end = await service.log.read(journal.position, min(wait_s, MAX_WAIT_S))
             self._unread.extend(entries)
             read_to = (asked_at if entries else service.now()) if is_at_end else None
@@ -75,7 +80,8 @@ class Decider:
             await persistently(lambda: journal.commit(commit))
             self.has_uncommitted_changes = False
         self.turned_at = time.monotonic()
-        self._is_caught_up = self._is_caught_up or journal.includes(self._catch_up_to) or read_to is not None
+        if not self._is_caught_up:
+            self._is_caught_up = journal.includes(self._catch_up_to) or bool(read_to and not self._unread)
         self._hand_out()
         await self._compaction.after_commit()
 

@@ -41,6 +41,12 @@ class _Setbacks:
     count: int = 0
     retry_at: float = 0.0
     unsure_since: float | None = None
+    # The version that was refused for good. A later one, as after `resend`, is worth trying soon.
+    hopeless_version: int | None = None
+    needs_plain_message: bool = False
+
+    def due_at(self, version: int) -> float:
+        return self.retry_at + (HOPELESS_BACKOFF_S if version == self.hopeless_version else 0.0)
 
 
 class Deliverer:
@@ -64,7 +70,7 @@ class Deliverer:
 
     def failing_for_s(self) -> float:
         since = min((lane.failing_since for lane in self._lanes.values()), default=inf)
-        return max(0.0, self._service.now() - since) if self._setbacks else 0.0
+        return max(0.0, self._service.now() - since)
 
     def enqueue(self, notifications: list[Notification]) -> None:
         now = self._service.now()
@@ -73,7 +79,7 @@ class Deliverer:
             if key in self._busy:
                 continue
             setbacks = self._setbacks.get(key)
-            at = max(due_at(notification), setbacks.retry_at if setbacks else 0.0)
+            at = max(due_at(notification), setbacks.due_at(notification.version) if setbacks else 0.0)
             if at <= now:
                 self._later_at.pop(key, None)
                 kind = self._state.incidents[notification.incident].kind
@@ -114,7 +120,12 @@ class Deliverer:
     def hand_over_stalled(self) -> None:
         """Reports what has waited too long for a failing receiver. Attempts go on. Meant to be called every second."""
         now = self._service.now()
+        troubled = {self._lane(found) for key in list(self._setbacks) if (found := self._pending(key))}
         for name, lane in self._lanes.items():
+            if lane not in troubled:
+                # What failed needs no sending any more, and must not count against the next.
+                lane.failing_since = inf
+                continue
             listing = self._directory.named(name)
             limit_s = listing.section.fallback_after if listing else _DEFAULT_FALLBACK_AFTER_S
             stalled = [key for key, setbacks in self._setbacks.items() if now - setbacks.since >= limit_s]
@@ -181,15 +192,22 @@ class Deliverer:
         self._spawn(self._conclude(key, self._send(lane, listing, notification, delivery, sent)))
 
     def _compose(self, notification: Notification) -> Message:
-        try:
-            return message_for(self._state, self._service.rules, notification)
-        except Exception as fault:
-            metrics.FAULTS.inc()
-            log.exception("could not compose a message", notification=notification.id)
-            if self._state.incidents[notification.incident].kind != "trouble":
-                text = f"Could not write the message for incident {notification.incident}, so a plain one was sent"
-                self._spawn(self._service.record(Trouble(f"message {notification.incident}", f"{text}: {fault!r}")))
-            return plain_message(self._state, notification)
+        setbacks = self._setbacks.get(notification.id)
+        if not (setbacks and setbacks.needs_plain_message):
+            try:
+                return message_for(self._state, self._service.rules, notification)
+            except Exception as fault:
+                self._report_fault(notification, fault)
+        return plain_message(self._state, notification)
+
+    def _report_fault(self, notification: Notification, fault: Exception) -> None:
+        metrics.FAULTS.inc()
+        log.error("could not write a message", notification=notification.id, exc_info=fault)
+        incident = self._state.incidents.get(notification.incident)
+        if incident and incident.kind != "trouble":
+            # The fault's own text could quote a receiver's secret.
+            text = f"Could not write the message for incident {incident.id} ({type(fault).__name__}): a plain one goes."
+            self._spawn(self._service.record(Trouble(f"message {incident.id}", text)))
 
     async def _conclude(self, key: str, work: Coroutine[Any, Any, None]) -> None:
         try:
@@ -208,7 +226,8 @@ class Deliverer:
         except Exception as error:
             lane.in_flight -= 1
             if not isinstance(error, DeliveryError):
-                log.exception("a receiver raised", receiver=name)
+                self._report_fault(notification, error)
+                self._setbacks.setdefault(notification.id, _Setbacks(started_at)).needs_plain_message = True
                 error = DeliveryError(f"an unexpected {type(error).__name__}", may_have_landed=True)
             await self._fail(lane, notification, error, delivery.unsure_since or started_at)
             return
@@ -227,7 +246,8 @@ class Deliverer:
         setbacks = self._setbacks.setdefault(key, _Setbacks(now))
         backoff_s = min(FIRST_BACKOFF_S * 2 ** min(setbacks.count, 16), MAX_BACKOFF_S) * random.uniform(0.75, 1)
         setbacks.count += 1
-        setbacks.retry_at = now + (HOPELESS_BACKOFF_S if error.permanent else backoff_s)
+        setbacks.retry_at = now + backoff_s
+        setbacks.hopeless_version = notification.version if error.permanent else None
         if error.may_have_landed:
             setbacks.unsure_since = setbacks.unsure_since or tried_at
         if error.retry_after_s is not None:
@@ -240,5 +260,6 @@ class Deliverer:
             await self._service.record(Undelivered([key], cause, permanent=True))
             return
         lane.failing_since, lane.cause = min(lane.failing_since, now), cause
-        if notification.pager and not (notification.attempted or notification.sent_state):
+        is_first = not (notification.attempted or notification.sent_state)
+        if error.may_have_landed or (notification.pager and is_first):
             await self._service.record(Attempted(key))

@@ -24,7 +24,8 @@ def unhealthy_because(service: Service, decider: Decider, every_s: float) -> str
         return "the backlog is full"
     if time.monotonic() - decider.turned_at > MAX_STALL_S:
         return "the engine has stalled"
-    if decider.deliverer.failing_for_s() > min(every_s, MAX_STALL_S) or failing_receivers(service.state):
+    given_up_on = service.rules.file.receivers.keys() & failing_receivers(service.state)
+    if given_up_on or decider.deliverer.failing_for_s() > min(every_s, MAX_STALL_S):
         return "a receiver is failing"
     return ""
 

@@ -8,7 +8,6 @@ import structlog
 
 from stallhorn import metrics
 from stallhorn.actions.service import Service
-from stallhorn.rules.document import RulesError
 from stallhorn.rules.loading import load_rules
 from stallhorn.workers.directory import Directory
 
@@ -47,7 +46,8 @@ async def _reload(service: Service, directory: Directory, path: Path) -> bool:
     try:
         rules = await asyncio.to_thread(load_rules, path, with_secrets=True)
         directory.use(rules)
-    except (RulesError, ValueError) as error:
+    except Exception as error:
+        # Whatever is wrong with the new rules, it must not stop the pages.
         if str(error) != service.rules_error:
             service.rules_error = str(error)
             metrics.RULES_RELOADS.labels("refused").inc()

@@ -126,6 +126,8 @@ class Replica:
         if decider := self._decider:
             decider.lease_until = 0.0
             await decider.deliverer.finish(STOP_GRACE_S)
+        if self._late_sends:
+            await asyncio.wait(self._late_sends, timeout=STOP_GRACE_S)
 
     async def release(self) -> None:
         with suppress(StoreUnavailableError):
