@@ -6,8 +6,8 @@ from heapq import nlargest
 from msgspec.structs import replace
 
 from stallhorn.actions.describing import notification_view, problem_view, silence_view
+from stallhorn.actions.made_up import as_input
 from stallhorn.actions.views import Explanation, ExplanationList, NotificationView, RouteVerdict
-from stallhorn.engine.inputs import Events
 from stallhorn.engine.records import Problem, Silence
 from stallhorn.engine.simulation import Simulation
 from stallhorn.engine.state import State
@@ -112,12 +112,12 @@ def _nothing_known(state: State, dag: str) -> str:
 
 
 def explain_made_up(rules: Rules, event: Event, silences: Iterable[Silence] = ()) -> ExplanationList:
-    """Runs the engine on this event alone, and lets time pass with no one acknowledging. `complete` it first."""
+    """Runs the engine on this event alone, and lets time pass with no one acknowledging."""
     start, state = moment(event), State()
     for silence in silences:
         state.index(replace(silence))
     simulation = Simulation(rules, start, lambda *_: None, state)
-    simulation.apply(Events([event]), start)
+    simulation.apply(as_input(event), start)
     problem = next(iter(state.problems.values()), None)
     if problem is None:
         return ExplanationList([], 0, "No one is told: a success is routed only by a route that names `kind: success`.")

@@ -11,19 +11,19 @@ from stallhorn.actions.errors import InvalidRequestError
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 500
+BAD_CURSOR = "cursor is not one that this list gave as `next`"
 
 Key = TypeVar("Key", bound=tuple[Any, ...] | int | str)
 
 
 def page(keys: Iterable[Key], shape: type[Key], cursor: str | None, limit: int) -> tuple[list[Key], str | None]:
     """The smallest keys after the cursor, and the cursor for the rest. It is quickest if they come roughly in order."""
-    if not 1 <= limit <= MAX_LIMIT:
-        raise InvalidRequestError(f"limit must be from 1 to {MAX_LIMIT}")
+    limit = max(1, min(limit, MAX_LIMIT))
     if cursor:
         try:
             after: Any = msgspec.json.decode(urlsafe_b64decode(f"{cursor}=="), type=shape)
         except (ValueError, RecursionError):
-            raise InvalidRequestError("cursor is not one that this list gave as `next`") from None
+            raise InvalidRequestError(BAD_CURSOR) from None
         keys = (key for key in keys if key > after)
     found = nsmallest(limit + 1, keys)
     if len(found) <= limit:

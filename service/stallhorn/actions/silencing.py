@@ -1,15 +1,13 @@
 """Making, ending, listing and trying out silences."""
 
 import asyncio
-import json
 import secrets
 from typing import Any
-
-from pydantic import ValidationError
 
 from stallhorn.actions.authors import author_name
 from stallhorn.actions.describing import problem_view, silence_view
 from stallhorn.actions.errors import InvalidRequestError, NotFoundError
+from stallhorn.actions.matchers import checked_match
 from stallhorn.actions.paging import DEFAULT_LIMIT, page
 from stallhorn.actions.service import Service
 from stallhorn.actions.views import SilenceList, SilencePreview, SilenceView
@@ -17,39 +15,12 @@ from stallhorn.engine.inputs import Silenced, SilenceEnded
 from stallhorn.engine.records import Problem, Silence
 from stallhorn.engine.state import State
 from stallhorn.events.intake import masked
-from stallhorn.rules.document import suggestion
 from stallhorn.rules.fields import parse_duration
-from stallhorn.rules.match import Match
-from stallhorn.rules.routing import Rules
-from stallhorn.rules.validation import complaints
 
-MAX_MATCH_BYTES = 16 * 1024
-MAX_MATCH_DEPTH = 8
 MAX_COMMENT = 1000
 MAX_SILENCES = 1000
 PREVIEWED = 20
 _SLICE = 2000
-
-
-def checked_match(rules: Rules, written: dict[str, Any]) -> Match:
-    if _is_deeper(written, MAX_MATCH_DEPTH) or len(json.dumps(written)) > MAX_MATCH_BYTES:
-        raise InvalidRequestError(f"match is over {MAX_MATCH_BYTES >> 10} KiB, or nested over {MAX_MATCH_DEPTH} deep")
-    try:
-        match = Match.model_validate(written)
-    except ValidationError as error:
-        causes = [cause for _, cause in complaints(Match, written, error)]
-        raise InvalidRequestError(f"match: {'; '.join(causes[:5])}") from None
-    if all(value in (None, ()) for _, value in match):
-        raise InvalidRequestError('match is empty. To silence every DAG, say so: {"dag": "*"}')
-    for name in sorted(match.window_names() - rules.file.windows.keys()):
-        raise InvalidRequestError(f"match: during: unknown window {name!r}. {suggestion(name, rules.file.windows)}")
-    return match
-
-
-def _is_deeper(value: object, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    return not levels or any(_is_deeper(v, levels - 1) for v in (value.values() if isinstance(value, dict) else value))
 
 
 async def create_silence(

@@ -31,6 +31,11 @@ def author_or_login(author: str) -> str:
         fail("This user has no login name: pass --author.")
 
 
+def hand_down(context: typer.Context) -> None:
+    """Options that stand before a subcommand count as its own, so that none is silently dropped."""
+    context.default_map = {str(context.invoked_subcommand): context.params}
+
+
 def step(name: str) -> str:
     """One segment of a path."""
     return quote(name, safe="", errors="replace")
@@ -70,7 +75,7 @@ class Remote:
         return self.call("POST", path, body)
 
     def call(self, method: str, path: str, body: object, **query: object) -> Any:
-        with self.open(method, path, body, **query) as response:
+        with self._open(method, path, body, **query) as response:
             try:
                 return json.load(response)
             except ValueError:
@@ -87,7 +92,7 @@ class Remote:
         return whole
 
     @contextmanager
-    def open(self, method: str, path: str, body: object = None, **query: object) -> Iterator[IO[bytes]]:
+    def _open(self, method: str, path: str, body: object = None, **query: object) -> Iterator[IO[bytes]]:
         from http.client import HTTPException
         from urllib import request
 

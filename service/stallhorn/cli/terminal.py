@@ -27,7 +27,14 @@ def heading(text: str) -> None:
     say(text, bold=True)
 
 
-def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), *, indent: int = 0, cut: bool = True) -> None:
+def table(
+    rows: Iterable[Sequence[object]],
+    header: Sequence[str] = (),
+    *,
+    indent: int = 0,
+    cut: bool = True,
+    err: bool = False,
+) -> None:
     """In a terminal the last column is cut to fit, unless it must be whole."""
     lines = [[plain(cell) for cell in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)][:-1]
@@ -36,11 +43,15 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), *, inden
         line = " " * indent + "  ".join([*map(str.ljust, cells, widths), cells[-1]]).rstrip()
         if cut and len(line) > room and sys.stdout.isatty():
             line = f"{line[: room - 1]}…"
-        say(line, bold=bool(header) and not number)
+        say(line, bold=bool(header) and not number, err=err)
 
 
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
+
+
+def json_line(value: object) -> str:
+    return f"{json.dumps(value)}\n"
 
 
 def clock(moment: str | float) -> str:
@@ -51,7 +62,7 @@ def clock(moment: str | float) -> str:
 
 def span(seconds: float) -> str:
     """The two largest units, as in `2h30m`."""
-    parts, left = [], max(0, round(seconds))
+    parts, left = list[str](), max(0, round(seconds))
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         number, left = divmod(left, size)
         if number or parts:

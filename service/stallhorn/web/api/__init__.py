@@ -1,5 +1,35 @@
+"""The admin API. A module of endpoints is served and documented once it is listed in `ENDPOINTS`."""
+
+from functools import cache
+
 from aiohttp import web
+
+from stallhorn.web.api import explaining, incidents, leftovers, silences
+from stallhorn.web.api.openapi import build_document
+from stallhorn.web.context import json_response, refusal
+
+ENDPOINTS = [*incidents.endpoints, *silences.endpoints, *leftovers.endpoints, *explaining.endpoints]
+
+_document = cache(lambda: build_document(ENDPOINTS))
 
 
 def add_to(app: web.Application) -> None:
-    pass
+    for endpoint in ENDPOINTS:
+        app.router.add_route(endpoint.method, endpoint.path, endpoint.handle)
+    app.router.add_get("/openapi.json", _openapi)
+    app.router.add_route("*", "/v1/{rest:.*}", _unknown)
+
+
+async def _openapi(_: web.Request) -> web.Response:
+    return json_response(_document())
+
+
+async def _unknown(request: web.Request) -> web.Response:
+    allowed: set[str] = set()
+    for resource in request.app.router.resources():
+        allowed |= (await resource.resolve(request))[1] - {"*"}
+    if not allowed:
+        return refusal(404, "there is no such path: /openapi.json lists them all")
+    response = refusal(405, f"this path takes {' or '.join(sorted(allowed))}")
+    response.headers["Allow"] = ", ".join(sorted(allowed))
+    return response

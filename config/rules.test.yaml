@@ -1,0 +1,56 @@
+# Cases for stallhorn.yaml. Run them with `stallhorn test config/rules.test.yaml`; docs/tools.md has the format.
+# `expect` lists every notification that opens or resolves, in any order. One more, or one fewer, fails the case.
+
+rules: stallhorn.yaml
+
+cases:
+  - name: a retry goes to the channel and pages no one
+    events:
+      - {kind: retry, dag: orders, task: load, try_number: 1}
+    expect:
+      - {receiver: data-alerts, title: orders.load is retrying}
+
+  - name: a final failure pages at once, and a rerun resolves it
+    events:
+      - {kind: failure, dag: orders, task: load, try_number: 3, error: "KeyError: 'price'"}
+      - {at: 20m, kind: success, dag: orders, task: load, try_number: 4}
+    expect:
+      - {receiver: oncall, at: 0s, title: KeyError}
+      - {receiver: data-alerts, at: 0s}
+      - {receiver: oncall, action: resolve, at: 20m}
+      - {receiver: data-alerts, action: resolve, at: 20m}
+
+  - name: a missed deadline goes to the owner
+    events:
+      - {kind: deadline, dag: orders, owners: Data-Eng}
+    expect:
+      - {receiver: data-eng}
+
+  - name: a deadline with an unknown owner goes to the default channel
+    events:
+      - {kind: deadline, dag: orders, owners: airflow}
+    expect:
+      - {receiver: data-alerts}
+
+  - name: a backfill pages no one
+    events:
+      - {kind: failure, dag: orders, task: load, run_id: backfill__2026-01-01}
+      - {kind: failure, dag: orders, task: load, run_id: backfill__2026-01-02}
+    expect:
+      - {receiver: data-alerts}
+
+  - name: a silenced failure pages when the silence ends
+    events:
+      - {silence: {dag: "order*"}, duration: 2h}
+      - {at: 5m, kind: failure, dag: orders, task: load}
+    wait: 3h
+    expect:
+      - {receiver: oncall, at: 2h, dags: orders}
+      - {receiver: data-alerts, at: 2h}
+
+  - name: a dead scheduler is critical
+    events:
+      - {kind: component_down, about: scheduler}
+    expect:
+      - {receiver: oncall, severity: critical}
+      - {receiver: data-alerts}

@@ -1,0 +1,135 @@
+"""Runs events through the engine on their own clock, and keeps account of who would have been told."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from stallhorn.actions.views import when
+from stallhorn.engine.inputs import Events
+from stallhorn.engine.outbox import Action
+from stallhorn.engine.records import Notification, Problem, RunKey, StoredRecord, run_key
+from stallhorn.engine.simulation import Simulation
+from stallhorn.events.identity import Instance, instance, moment
+from stallhorn.events.model import Event
+from stallhorn.messages.compose import dags_of, message_for, title_of
+from stallhorn.rules.routing import Rules
+
+RUN_ON_S = 60.0
+_STRIDE = 5000
+
+# Kind, run and task instance.
+Subject = tuple[str, RunKey, Instance]
+
+
+class Sending(Struct, gc=False):
+    """One line of `replay --json`."""
+
+    at: datetime
+    receiver: str
+    action: Action
+    incident: str
+    title: str
+    dags: list[str]
+    notification: str
+    severity: str
+
+
+class Told(Struct, gc=False):
+    """A notification that was opened. `title` and `dags` are as it ended."""
+
+    notification: Notification
+    opened_at: float
+    resolved_at: float = 0.0
+    updates: int = 0
+    title: str = ""
+    dags: Sequence[str] = ()
+
+
+class Reach(NamedTuple):
+    """Who heard of a failure or a missed deadline."""
+
+    problem: Problem
+    told: bool
+    paged: bool
+
+
+class Replay:
+    def __init__(self, rules: Rules, start: float, on_send: Callable[[Sending], None] | None = None) -> None:
+        self.rules = rules
+        self.simulation = Simulation(rules, start, self._observe)
+        self.told: dict[str, Told] = {}
+        self.shadowed: Counter[str] = Counter()
+        self.reach: dict[Subject, Reach] = {}
+        self.faults: list[Exception] = []
+        self._on_send = on_send
+        self._has_own_titles = any(placed.route.title for placed in rules.routes)
+
+    def run(self, events: Sequence[Event], advance: Callable[[int], None] = lambda _: None) -> None:
+        """The events must be complete, and in time order."""
+        apply = self.simulation.apply
+        for start in range(0, len(events), _STRIDE):
+            for event in (stride := events[start : start + _STRIDE]):
+                apply(Events([event]), moment(event))
+            self._take_forgotten()
+            advance(len(stride))
+        self.finish(self.simulation.engine.now + RUN_ON_S)
+
+    def finish(self, at: float) -> None:
+        self.simulation.run_until(at)
+        self._take_forgotten()
+        state = self.simulation.state
+        self._account_for([*state.notifications.values(), *state.problems.values()], {})
+        for told in self.told.values():
+            if not told.resolved_at and told.notification.id in state.notifications:
+                told.title, told.dags = self._content(told.notification)
+
+    @property
+    def pages(self) -> int:
+        return sum(told.notification.pager for told in self.told.values())
+
+    def _content(self, notification: Notification) -> tuple[str, list[str]]:
+        state = self.simulation.state
+        problems = state.covered_by(notification)
+        if self._has_own_titles:
+            return message_for(state, self.rules, notification).title, dags_of(problems)
+        return title_of(self.rules, state.incidents[notification.incident], problems), dags_of(problems)
+
+    def _observe(self, at: float, action: Action, notification: Notification) -> None:
+        if action == "open":
+            self.told[notification.id] = Told(notification, at)
+        told = self.told[notification.id]
+        told.updates += action == "update"
+        if action == "resolve":
+            told.resolved_at = at
+        if self._on_send or notification.state == "resolved":
+            title, dags = told.title, told.dags = self._content(notification)
+            if self._on_send:
+                receiver, incident = notification.receiver, notification.incident
+                self._on_send(
+                    Sending(when(at), receiver, action, incident, title, dags, notification.id, notification.severity)
+                )
+
+    def _take_forgotten(self) -> None:
+        self.faults += self.simulation.engine.take_faults()
+        if changes := self.simulation.state.take_changes():
+            gone = {each.id: each for each in changes.removed if type(each) is Notification}
+            self._account_for(changes.removed, gone)
+
+    def _account_for(self, records: Iterable[StoredRecord], gone: dict[str, Notification]) -> None:
+        kept = self.simulation.state.notifications
+        for record in records:
+            if type(record) is Notification and record.shadow:
+                self.shadowed[record.receiver] += 1
+            elif type(record) is Problem and record.incident and not record.follows_task:
+                event = record.event
+                if event.kind not in ("failure", "deadline"):
+                    continue
+                subject = (event.kind, run_key(event), instance(event))
+                _, told, paged = self.reach.get(subject) or (None, False, False)
+                for key in record.notifications:
+                    if (each := kept.get(key) or gone.get(key)) and (each.sent_state or each.folded_into):
+                        told, paged = True, paged or each.pager
+                self.reach[subject] = Reach(record, told, paged)

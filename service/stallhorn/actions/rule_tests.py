@@ -1,0 +1,167 @@
+"""Cases for a rules file: events in, notifications expected."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from stallhorn.actions.errors import InvalidRequestError
+from stallhorn.actions.explaining import explain_problem
+from stallhorn.actions.made_up import EARLIEST, LATEST, as_input, made_up_event
+from stallhorn.actions.matchers import checked_match
+from stallhorn.actions.replaying import RUN_ON_S, Replay, Sending
+from stallhorn.actions.views import Explanation
+from stallhorn.engine.inputs import Acted, Input, Silenced
+from stallhorn.events.identity import moment
+from stallhorn.rules.document import Document, Location, RulesError, suggestion
+from stallhorn.rules.fields import Duration, Many, Section, parse_duration
+from stallhorn.rules.routing import Rules, split_receiver
+from stallhorn.rules.schema import Severity
+
+# A Monday.
+DEFAULT_START = datetime(2026, 1, 12, 3, tzinfo=UTC)
+
+
+def _offset(written: object) -> float:
+    return 0.0 if written in ("0", "0s", "0m", "0h") else parse_duration(written)
+
+
+def _start(at: datetime) -> datetime:
+    at = at if at.tzinfo else at.replace(tzinfo=UTC)
+    if not EARLIEST < at < LATEST:
+        raise ValueError("must be a time such as 2026-01-12T03:00:00Z")
+    return at
+
+
+Offset = Annotated[float, BeforeValidator(_offset)]
+
+
+class Step(Section):
+    """An event's fields, or else `ack` or `silence`. With no `at`, it follows the step before at once."""
+
+    model_config = ConfigDict(extra="allow")
+
+    at: Offset | None = None
+    ack: str | None = None
+    silence: dict[str, Any] | None = None
+    duration: Duration = 3600.0
+
+
+class Expected(Section):
+    receiver: str
+    action: Literal["open", "resolve"] = "open"
+    at: Offset | None = None
+    title: str | None = None
+    dags: Many[str] | None = None
+    severity: Severity | None = None
+
+
+class Case(Section):
+    name: str
+    start: Annotated[datetime, AfterValidator(_start)] = DEFAULT_START
+    events: Many[Step] = Field(min_length=1)
+    wait: Duration = RUN_ON_S
+    expect: Many[Expected]
+
+
+class CaseFile(Section):
+    rules: str | None = None
+    cases: Many[Case] = Field(min_length=1)
+
+
+class Outcome(NamedTuple):
+    case: Case
+    location: Location
+    # Each with its place in `expect`.
+    missing: list[tuple[int, Expected]]
+    unexpected: list[Sending]
+    as_expected: list[Sending]
+    explanations: list[Explanation]
+
+    @property
+    def passed(self) -> bool:
+        return not (self.missing or self.unexpected)
+
+
+def run_case(rules: Rules, document: Document, location: Location, case: Case) -> Outcome:
+    """Raises `RulesError` if the case itself has a mistake."""
+    for number, expected in enumerate(case.expect):
+        if (name := split_receiver(expected.receiver)[0]) not in rules.file.receivers:
+            cause = f"unknown receiver {name!r}. {suggestion(name, rules.file.receivers)}"
+            raise RulesError([document.mistake((*location, "expect", number), cause)])
+    sent: list[Sending] = []
+    replay = Replay(rules, case.start.timestamp(), sent.append)
+    simulation, at = replay.simulation, case.start.timestamp()
+    for number, step in enumerate(case.events):
+        try:
+            at = at if step.at is None else case.start.timestamp() + step.at
+            if at < simulation.engine.now:
+                raise InvalidRequestError("`at` is before the step above: it counts from the start of the case")
+            simulation.run_until(at)
+            for happened, at in _inputs(replay, step, number):
+                simulation.apply(happened, at)
+        except InvalidRequestError as error:
+            raise RulesError([document.mistake((*location, "events", number), str(error))]) from None
+    replay.finish(at + case.wait)
+    sent = [each for each in sent if each.action != "update"]
+    for each in sent:
+        each.dags = list(replay.told[each.notification].dags)
+    pairs = _paired(case, sent)
+    state = simulation.state
+    return Outcome(
+        case,
+        location,
+        missing=[(number, each) for number, each in enumerate(case.expect) if number not in pairs.values()],
+        unexpected=[each for number, each in enumerate(sent) if number not in pairs],
+        as_expected=[each for number, each in enumerate(sent) if number in pairs],
+        explanations=[explain_problem(state, rules, at, each) for each in list(state.problems.values())[:10]],
+    )
+
+
+def _inputs(replay: Replay, step: Step, number: int) -> Iterator[tuple[Input, float]]:
+    now, fields = replay.simulation.engine.now, step.model_extra or {}
+    if (step.ack is not None) + (step.silence is not None) + bool(fields) != 1:
+        raise InvalidRequestError("a step is one of: an event's fields, `ack: RECEIVER`, or `silence: MATCH`")
+    if step.silence is not None:
+        checked_match(replay.rules, step.silence)
+        yield Silenced(f"silence-{number}", step.silence, step.duration, "test", ""), now
+    elif step.ack is not None:
+        # If the rules told that receiver nothing, the case's expectations will show it.
+        if split_receiver(step.ack)[0] not in replay.rules.file.receivers:
+            raise InvalidRequestError(f"unknown receiver. {suggestion(step.ack, replay.rules.file.receivers)}")
+        for told in list(replay.told.values()):
+            if (each := told.notification).receiver == step.ack:
+                yield Acted("ack", each.incident, "test", "test", each.id), now
+    else:
+        event = made_up_event(replay.rules, fields, datetime.fromtimestamp(now, UTC))
+        yield as_input(event), max(now, moment(event))
+
+
+def _fits(case: Case, expected: Expected, sending: Sending) -> bool:
+    return (
+        (expected.receiver, expected.action) == (sending.receiver, sending.action)
+        and (expected.at is None or abs((sending.at - case.start).total_seconds() - expected.at) < 1)
+        and (expected.title or "") in sending.title
+        and (expected.dags is None or set(expected.dags) == set(sending.dags))
+        and expected.severity in (None, sending.severity)
+    )
+
+
+def _paired(case: Case, sent: list[Sending]) -> dict[int, int]:
+    """For each sending, the expectation that it meets. A loose one gives way to one that can be met no other way."""
+    pairs: dict[int, int] = {}
+
+    def pair(wanted: int, tried: set[int]) -> bool:
+        fitting = [number for number, each in enumerate(sent) if _fits(case, case.expect[wanted], each)]
+        for number in sorted(fitting, key=pairs.__contains__):
+            if number not in tried:
+                tried.add(number)
+                if number not in pairs or pair(pairs[number], tried):
+                    pairs[number] = wanted
+                    return True
+        return False
+
+    for wanted in range(len(case.expect)):
+        pair(wanted, set())
+    return pairs

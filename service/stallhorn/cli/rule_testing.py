@@ -1,0 +1,86 @@
+"""Runs files of cases for `stallhorn test`, and shows how a case failed."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stallhorn.actions.replaying import Sending
+from stallhorn.actions.rule_tests import Case, CaseFile, Expected, Outcome, run_case
+from stallhorn.cli.options import fail, rules_or_exit
+from stallhorn.cli.terminal import count, plain, print_json, say, span, table
+from stallhorn.rules.document import Document, RulesError
+from stallhorn.rules.validation import validate
+
+
+def run_files(paths: list[Path], config: Path | None, *, as_json: bool) -> bool:
+    """Whether every case passed."""
+    try:
+        outcomes = [found for path in paths for found in _run_file(path, config)]
+    except RulesError as error:
+        fail("\n".join(map(plain, error.mistakes)))
+    failed = sum(not outcome.passed for _, outcome in outcomes)
+    if as_json:
+        cases = [_as_json(*each) for each in outcomes]
+        print_json({"passed": len(outcomes) - failed, "failed": failed, "cases": cases})
+        return not failed
+    for document, outcome in outcomes:
+        _show(document, outcome)
+    say()
+    say(f"{count(len(outcomes) - failed, 'case')} passed, {failed} failed.", color="red" if failed else "green")
+    return not failed
+
+
+def _run_file(path: Path, config: Path | None) -> list[tuple[Document, Outcome]]:
+    document = Document(path)
+    file = validate(CaseFile, document.data, document)
+    if not (config or file.rules):
+        raise RulesError([document.mistake((), "name the rules to test: add `rules: FILE`, or pass --config")])
+    rules = rules_or_exit(config or path.parent / str(file.rules))
+    return [(document, run_case(rules, document, ("cases", n), case)) for n, case in enumerate(file.cases)]
+
+
+def _as_json(document: Document, outcome: Outcome) -> dict[str, Any]:
+    return {
+        "name": outcome.case.name,
+        "file": str(document.path),
+        "line": document.line(outcome.location),
+        "passed": outcome.passed,
+        "missing": [each.model_dump(exclude_none=True) for _, each in outcome.missing],
+        "unexpected": msgspec.to_builtins(outcome.unexpected),
+    }
+
+
+def _show(document: Document, outcome: Outcome) -> None:
+    case = outcome.case
+    if outcome.passed:
+        say(f"ok    {case.name}")
+        return
+    say(f"FAIL  {case.name} ({document.path}:{document.line(outcome.location)})", color="red", bold=True)
+    rows = [
+        ("not sent", f"{_wanted(each)} (line {document.line((*outcome.location, 'expect', number))})")
+        for number, each in outcome.missing
+    ]
+    rows += [("not expected", _sent(case, each)) for each in outcome.unexpected]
+    rows += [("as expected", _sent(case, each)) for each in outcome.as_expected]
+    for each in outcome.explanations:
+        route = f"route {', '.join(each.routed_then_by)}" if each.routed_then_by else "no route"
+        rows.append(("because", f"the {each.problem.kind} of {each.problem.subject} took {route}. {each.verdict}"))
+    table(rows, indent=6, cut=False)
+
+
+def _wanted(expected: Expected) -> str:
+    parts = (
+        f"{expected.action} for {expected.receiver}",
+        expected.at is not None and f"at {span(expected.at)}",
+        expected.severity and f"severity {expected.severity}",
+        expected.dags is not None and f"dags [{', '.join(expected.dags)}]",
+        expected.title and f"title with {expected.title!r}",
+    )
+    return ", ".join(part for part in parts if part)
+
+
+def _sent(case: Case, sending: Sending) -> str:
+    at, dags = span((sending.at - case.start).total_seconds()), ", ".join(sending.dags)
+    what = f"{sending.action} for {sending.receiver}, at {at}, severity {sending.severity}"
+    return f"{what}, dags [{dags}], title {sending.title!r}"

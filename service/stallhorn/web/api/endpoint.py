@@ -1,0 +1,98 @@
+"""An endpoint is a typed function. Its annotations drive both the checking of requests and the OpenAPI document.
+
+It takes `service`, each `{name}` of its path, and a `query` or a `body` that is a Struct, and returns a Struct.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+import msgspec
+import structlog
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+from msgspec import Meta, Struct
+
+from stallhorn.actions.errors import InvalidRequestError, NotFoundError, RefusedError
+from stallhorn.actions.paging import DEFAULT_LIMIT, MAX_LIMIT
+from stallhorn.events.intake import MAX_BODY_BYTES
+from stallhorn.store.errors import StoreUnavailableError
+from stallhorn.web.context import SERVICE, TOKENS, json_response, refusal
+
+log = structlog.get_logger()
+
+Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
+Word = Annotated[str, Meta(max_length=250)]
+
+
+class Query(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Paged(Query):
+    cursor: Annotated[str, Meta(max_length=2000, description="`next` of the page before.")] = ""
+    limit: Annotated[int, Meta(ge=1, description=f"A page holds at most {MAX_LIMIT}.")] = DEFAULT_LIMIT
+
+
+class Authored(Struct, kw_only=True):
+    author: Annotated[Word, Meta(min_length=1, description="Who is doing this.")] = "admin"
+
+
+class Endpoint:
+    def __init__(self, method: str, path: str, status: int, function: Callable[..., Awaitable[Any]]) -> None:
+        self.method, self.path, self.status, self.function = method, path, status, function
+        hints = get_type_hints(function, include_extras=True)
+        self.query, self.body, self.answer = hints.get("query"), hints.get("body"), hints["return"]
+
+    async def handle(self, request: web.Request) -> web.Response:
+        service = request.app[SERVICE]
+        bearer = request.app[TOKENS].authorize(request.headers.get("Authorization", ""), service.rules)
+        if bearer is None:
+            return refusal(401, "the token is missing or wrong: send `Authorization: Bearer` and the admin token")
+        if not bearer.is_admin:
+            return refusal(403, "an ingest token may only post events: send the admin token")
+        try:
+            arguments = await self._arguments(request)
+            if cause := service.not_ready_because:
+                return refusal(503, cause)
+            answer = await self.function(service, **arguments)
+        except web.HTTPRequestEntityTooLarge:
+            return refusal(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
+        except RefusedError as error:
+            return refusal(404 if isinstance(error, NotFoundError) else 400, str(error))
+        except StoreUnavailableError as error:
+            return refusal(503, str(error))
+        if isinstance(body := arguments.get("body"), Authored):
+            log.info("done through the API", action=self.function.__name__, path=request.path, author=body.author)
+        return json_response(answer, self.status, {"Cache-Control": "no-store"})
+
+    async def _arguments(self, request: web.Request) -> dict[str, Any]:
+        arguments: dict[str, Any] = dict(request.match_info)
+        if self.query:
+            if len(asked := dict(request.query)) < len(request.query):
+                raise InvalidRequestError("query: a parameter is repeated, and each takes one value")
+            try:
+                arguments["query"] = msgspec.convert(asked, self.query, strict=False)
+            except (msgspec.ValidationError, UnicodeError) as error:
+                raise InvalidRequestError(f"query: {_worded(error)}") from None
+        if self.body:
+            try:
+                written = (await request.read()).decode("utf-8-sig").strip()
+                arguments["body"] = msgspec.json.decode("{}" if written in ("", "null") else written, type=self.body)
+            except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+                raise InvalidRequestError("the body is cut short, or does not match its Content-Encoding") from None
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise InvalidRequestError(f"body: {_worded(error)}") from None
+        return arguments
+
+
+def _worded(error: Exception) -> str:
+    return str(error).replace(" - at `$.", " for `").replace("Invalid enum value", "Unknown value")[:300]
+
+
+class Endpoints(list[Endpoint]):
+    def on(self, method: str, path: str, status: int = 200) -> Callable[[Function], Function]:
+        def add(function: Function) -> Function:
+            self.append(Endpoint(method, path, status, function))
+            return function
+
+        return add

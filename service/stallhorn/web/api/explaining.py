@@ -1,0 +1,58 @@
+"""For those who edit the rules: `/v1/explain` and `/v1/history`."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from stallhorn.actions import explaining
+from stallhorn.actions.history import History, read_history
+from stallhorn.actions.made_up import made_up_event
+from stallhorn.actions.service import Service
+from stallhorn.actions.views import ExplanationList, when
+from stallhorn.events.model import Kind
+from stallhorn.web.api.endpoint import Endpoints, Query, Word
+
+endpoints = Endpoints()
+
+
+class PastQuery(Query):
+    dag: Word = ""
+    task: Word = ""
+    run: Word = ""
+    kind: Literal["", Kind] = ""
+    airflow: Word = ""
+    incident: Word = ""
+    limit: Annotated[int, Meta(ge=1, description=f"At most {explaining.MAX_EXPLANATIONS} are given.")] = 1
+
+
+class MadeUp(Struct):
+    event: Annotated[
+        dict[str, Any],
+        Meta(description="An event's fields. Only `dag_id` is required.", examples=[{"dag_id": "orders"}]),
+    ]
+
+
+class HistoryQuery(Query):
+    since: Annotated[Word, Meta(description="How far back to go.")] = "7d"
+    cursor: Word = ""
+
+
+@endpoints.on("GET", "/v1/explain")
+async def explain_past(service: Service, query: PastQuery) -> ExplanationList:
+    """Say who was told of the latest problems that fit, and why."""
+    return explaining.explain_past(service.state, service.rules, service.now(), **asdict(query))
+
+
+@endpoints.on("POST", "/v1/explain")
+async def explain_made_up(service: Service, body: MadeUp) -> ExplanationList:
+    """Say who would be told of a made-up event, under the rules and silences in force. Nothing is sent."""
+    now = service.now()
+    silences = [each for each in service.state.silences.values() if each.ends_at > now]
+    return explaining.explain_made_up(service.rules, made_up_event(service.rules, body.event, when(now)), silences)
+
+
+@endpoints.on("GET", "/v1/history")
+async def history(service: Service, query: HistoryQuery) -> History:
+    """List the events that are still kept, in the order of arrival."""
+    return await read_history(service, query.since, query.cursor)
