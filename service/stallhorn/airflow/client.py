@@ -2,8 +2,8 @@
 
 import time
 from datetime import UTC, datetime
-from functools import cache
 from math import inf
+from types import GenericAlias
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -20,6 +20,8 @@ T = TypeVar("T")
 PAGE_SIZE = 100
 EVERY = "~"
 COMPONENTS = ("scheduler", "dag_processor", "triggerer")
+
+_collections: dict[tuple[str, type], type] = {}
 
 
 class _Version(msgspec.Struct):
@@ -45,10 +47,11 @@ def _path(*steps: str) -> str:
     return "".join(f"/{quote(step, safe='')}" for step in steps)
 
 
-@cache
 def _collection(key: str, shape: type) -> Any:
-    fields: list[Any] = [("items", list[shape]), ("total_entries", int | None, None)]  # type: ignore[valid-type]
-    return msgspec.defstruct("Collection", fields, rename={"items": key})
+    if (key, shape) not in _collections:
+        fields: list[Any] = [("items", GenericAlias(list, shape)), ("total_entries", int | None, None)]
+        _collections[key, shape] = msgspec.defstruct("Collection", fields, rename={"items": key})
+    return _collections[key, shape]
 
 
 class AirflowClient:
@@ -114,12 +117,12 @@ class AirflowClient:
     async def run(self, dag_id: str, run_id: str) -> Run:
         return await self.transport.call("GET", _path("dags", dag_id, "dagRuns", run_id), Run)
 
-    async def runs(self, dag_id: str = EVERY, *, at_most: float = inf, **filters: object) -> list[Run]:
+    async def runs(self, dag_id: str = EVERY, /, *, at_most: float = inf, **filters: object) -> list[Run]:
         query = {"order_by": "id"} | filters
         return await self._pages(_path("dags", dag_id, "dagRuns"), "dag_runs", Run, at_most, **query)
 
     async def tasks(
-        self, dag_id: str = EVERY, run_id: str = EVERY, *, at_most: float = inf, **filters: object
+        self, dag_id: str = EVERY, run_id: str = EVERY, /, *, at_most: float = inf, **filters: object
     ) -> list[TaskInstance]:
         path = _path("dags", dag_id, "dagRuns", run_id, "taskInstances")
         order = "id" if self.major > 2 else None

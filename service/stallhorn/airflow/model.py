@@ -4,6 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from stallhorn.events.identity import Instance
+
 
 class Tag(Struct):
     name: str
@@ -79,6 +81,10 @@ class TaskInstance(Struct):
     @property
     def index(self) -> int | None:
         return None if self.map_index < 0 else self.map_index
+
+    @property
+    def subject(self) -> Instance:
+        return self.task_id, self.index, self.region_id, self.region_index, None, None
 
     @property
     def never_started(self) -> bool:

@@ -28,8 +28,9 @@ T = TypeVar("T")
 TIMEOUT_S = 30.0
 MAX_AT_ONCE = 4
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
-# Credentials that were refused are not tried again sooner, so that a wrong password locks no account.
+# A sign-in that failed is not tried again sooner, however many requests are waiting.
 SIGN_IN_GAP_S = 5.0
+FORBIDDEN_RENEWAL_GAP_S = 20.0
 # A Date header has whole seconds, and is a moment old on arrival.
 CLOCK_TOLERANCE_S = 5.0
 
@@ -52,7 +53,7 @@ class Transport:
         self._session: aiohttp.ClientSession | None = None
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self._signing_in = asyncio.Lock()
-        self._authorization = ""
+        self._authorization, self._signed_in_at = "", -inf
         self._sign_in_failure: tuple[float, AirflowError | None] = (-inf, None)
 
     async def close(self) -> None:
@@ -79,13 +80,19 @@ class Transport:
         async with self._slots, self._plain_failures():
             used = await self._authorize()
             reply = await self._send(method, url, body, {"Accept": accept}, used)
-            # Airflow 3 answers 403 to a token that it cannot verify, as after its signing key has changed.
-            if reply.status in (401, 403) and (renewed := await self._authorize(instead_of=used)) != used:
+            if self._may_have_expired(reply.status):
                 reply.release()
+                renewed = await self._authorize(instead_of=used)
                 reply = await self._send(method, url, body, {"Accept": accept}, renewed)
             async with reply:
                 await self._check(reply, f"{method} {path}")
                 yield reply
+
+    def _may_have_expired(self, status: int) -> bool:
+        if not self._authorization.startswith("Bearer"):
+            return False
+        # Airflow 3 answers 403 to a token that it cannot verify, as after its signing key has changed.
+        return status == 401 or (status == 403 and time.monotonic() > self._signed_in_at + FORBIDDEN_RENEWAL_GAP_S)
 
     def _url(self, path: str) -> URL:
         return URL(f"{str(URL(self.url)).rstrip('/')}{path}", encoded=True)
@@ -97,7 +104,7 @@ class Transport:
                 if failure and time.monotonic() < failed_at + SIGN_IN_GAP_S:
                     raise AirflowError(str(failure), failure.status)
                 try:
-                    self._authorization = await self._sign_in()
+                    self._authorization, self._signed_in_at = await self._sign_in(), time.monotonic()
                 except AirflowError as error:
                     self._sign_in_failure = (time.monotonic(), error)
                     raise
@@ -128,6 +135,8 @@ class Transport:
         if authorization:
             headers["Authorization"] = authorization
         self._session = self._session or self._new_session()
+        if self._session.closed:
+            raise AirflowError("the rules for this Airflow have just changed")
         reply = await self._session.request(method, url, json=body, headers=headers, allow_redirects=False)
         with suppress(ValueError):
             offset_s = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() - time.time()
@@ -165,6 +174,8 @@ class Transport:
                 if secret := self._authorization.partition(" ")[2]:
                     detail = detail.replace(secret, "***")
                 return f": {masked(detail)[:300]}"
+        if reply.status == 403 and self._authorization.startswith("Basic"):
+            return ": the password under `api` is wrong, its user lacks that permission, or basic_auth is off"
         return _advice(reply.status)
 
     @asynccontextmanager

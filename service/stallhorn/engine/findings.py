@@ -7,8 +7,16 @@ from stallhorn.engine.context import Context
 from stallhorn.engine.inputs import DagsSeen, Findings, LogFetched, Removed, Trouble
 from stallhorn.engine.memory import fill_in_owners, remember_dag
 from stallhorn.engine.records import Problem
+from stallhorn.engine.state import State
 from stallhorn.events.intake import masked
 from stallhorn.events.model import Event
+
+
+def _is_updated(known: Problem, event: Event) -> bool:
+    def details(of: Event) -> object:
+        return of.reason, of.error, of.logical_date, of.last_logical_date
+
+    return not known.outcome and details(known.event) != details(event)
 
 
 def _raise(context: Context, event: Event) -> Problem:
@@ -16,7 +24,7 @@ def _raise(context: Context, event: Event) -> Problem:
     if known is None or known.outcome not in ("", "resolved"):
         lifecycle.start(context, problem := lifecycle.create(context, event))
         return problem
-    if not known.outcome and (event.reason, event.error) != (known.event.reason, known.event.error):
+    if _is_updated(known, event):
         lifecycle.replace_event(context, known, event)
         lifecycle.refresh(context, known)
     return known
@@ -34,6 +42,17 @@ def _clear(context: Context, problem: Problem) -> None:
 def standing(problem: Problem, airflow: str, kind: str) -> bool:
     """Whether the engine takes a finding to be true still."""
     return problem.event.kind == kind and problem.event.airflow == airflow and problem.outcome in ("", "resolved")
+
+
+def is_news(state: State, findings: Findings, standing_now: int) -> bool:
+    """Whether taking these would change anything, given how many of their kind are standing."""
+    if len(findings.events) != standing_now:
+        return True
+    for event in findings.events:
+        known = state.latest(event.kind, event)
+        if known is None or not standing(known, findings.airflow, findings.kind) or _is_updated(known, event):
+            return True
+    return False
 
 
 def take_findings(context: Context, findings: Findings) -> None:

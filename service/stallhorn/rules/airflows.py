@@ -49,12 +49,18 @@ class WatchSection(Section):
     """The watcher runs for every Airflow that has `api`."""
 
     every: Duration = 30.0
+    head_start: Duration = 30.0
+    """How long the client's own event, which knows more, is waited for."""
     unreachable_after: Duration = 120.0
     """How long the API may fail before that is reported."""
-    stuck_after: Duration = 900.0
-    """How long a task may wait in the queue."""
+    down_after: Duration = 60.0
+    """How long Airflow may call its scheduler, DAG processor or triggerer unhealthy."""
+    stuck_after: Duration = 480.0
+    """How long a task may wait in the queue. Keep it below Airflow's `task_queued_timeout`."""
     overdue_after: Duration = 900.0
     """How late a DAG's next run may be."""
+    removed_after: Duration = 600.0
+    """How long a DAG or task must be gone before its incidents close."""
     keep_on: Many[Match] = ()
     """The DAGs that must not be paused, by `dag`, `tags` or `owners`."""
 

@@ -1,11 +1,132 @@
-"""The leader's work with Airflow's REST API."""
+"""The leader's work with Airflow's REST API: watching, answering the engine's questions, and repairing."""
 
 import asyncio
+from collections.abc import Callable, Coroutine, Hashable
+from functools import partial
+from typing import Any
 
+import structlog
+
+from stallhorn import metrics
 from stallhorn.actions.service import Service
+from stallhorn.airflow.client import AirflowClient
+from stallhorn.airflow.errors import AirflowError
 from stallhorn.engine.inputs import Question
+from stallhorn.rules.airflows import AirflowSection
+from stallhorn.workers import repairing
+from stallhorn.workers.watcher.answers import answer
+from stallhorn.workers.watcher.polling import Poller
+from stallhorn.workers.watcher.watch import Watch
+
+log = structlog.get_logger()
+
+LOOK_EVERY_S = 0.25
+PAUSE_AFTER_FAULT_S = 5.0
+MAX_OPEN_QUESTIONS = 1000
+
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Jobs:
+    """Tasks by key, each at most once at a time. One that fails is logged, and ends no other."""
+
+    def __init__(self) -> None:
+        self.running: dict[Hashable, asyncio.Task[None]] = {}
+
+    def ensure(self, key: Hashable, work: Work) -> None:
+        if key not in self.running:
+            self.running[key] = asyncio.create_task(self._guarded(work))
+            self.running[key].add_done_callback(lambda _: self.running.pop(key))
+
+    async def stop(self) -> None:
+        for task in (tasks := list(self.running.values())):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    @staticmethod
+    async def _guarded(work: Work) -> None:
+        try:
+            await work()
+        except AirflowError as error:
+            log.info("Airflow did not answer a question", cause=str(error))
+        except Exception:
+            metrics.FAULTS.inc()
+            log.exception("work with Airflow's API failed")
+            await asyncio.sleep(PAUSE_AFTER_FAULT_S)
+
+
+class Attendant:
+    """One Airflow, for as long as its way in and its `watch` stay as they are."""
+
+    def __init__(self, service: Service, name: str, section: AirflowSection) -> None:
+        self.section, self.client = section, AirflowClient(section)
+        self._watch = Watch(service, name, section.watch, self.client)
+        self._poller, self._jobs, self._log_turn = Poller(self._watch), Jobs(), asyncio.Lock()
+
+    def serves(self, section: AirflowSection | None) -> bool:
+        used = ("url", "version", "api", "watch")
+        return section is not None and all(getattr(section, key) == getattr(self.section, key) for key in used)
+
+    def keep_watching(self) -> None:
+        self._jobs.ensure("poll", self._poller.run)
+
+    def take(self, question: Question) -> None:
+        if len(self._jobs.running) < MAX_OPEN_QUESTIONS:
+            key = (question.wants, question.problem, question.event.try_number)
+            self._jobs.ensure(key, partial(answer, self._watch, question, self._log_turn))
+
+    async def stop(self) -> None:
+        await self._jobs.stop()
+        await self.client.transport.close()
+
+
+class Duties:
+    def __init__(self, service: Service) -> None:
+        self._service, self._repairs = service, Jobs()
+        self._attendants: dict[str, Attendant] = {}
+        self._rules: object = None
+
+    async def keep_up(self) -> None:
+        service = self._service
+        if service.rules is not self._rules:
+            await self._follow_rules()
+        for attendant in self._attendants.values():
+            attendant.keep_watching()
+        for repair_id in repairing.unfinished(service):
+            self._repairs.ensure(repair_id, partial(repairing.carry_out, service, repair_id, self._client))
+
+    def _client(self, airflow: str) -> AirflowClient | None:
+        return self._attendants[airflow].client if airflow in self._attendants else None
+
+    async def _follow_rules(self) -> None:
+        rules = self._service.rules
+        for name in [name for name, each in self._attendants.items() if not each.serves(rules.file.airflows.get(name))]:
+            await self._attendants.pop(name).stop()
+        for name, section in rules.file.airflows.items():
+            if section.api and name not in self._attendants:
+                self._attendants[name] = Attendant(self._service, name, section)
+        self._rules = rules
+
+    def take(self, question: Question) -> None:
+        if attendant := self._attendants.get(question.event.airflow or ""):
+            attendant.take(question)
+
+    async def stop(self) -> None:
+        await asyncio.gather(self._repairs.stop(), *(each.stop() for each in self._attendants.values()))
 
 
 async def run(service: Service, questions: asyncio.Queue[Question]) -> None:
-    while True:
-        await questions.get()
+    duties = Duties(service)
+    try:
+        while True:
+            try:
+                await duties.keep_up()
+                while not questions.empty():
+                    duties.take(questions.get_nowait())
+            except Exception:
+                metrics.FAULTS.inc()
+                log.exception("work with Airflow's API could not be started")
+                await asyncio.sleep(PAUSE_AFTER_FAULT_S)
+            await asyncio.sleep(LOOK_EVERY_S)
+    finally:
+        await duties.stop()

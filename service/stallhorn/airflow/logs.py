@@ -1,0 +1,165 @@
+"""A try's log, as its last useful lines and the exception that ended it."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from stallhorn.airflow.client import AirflowClient
+from stallhorn.airflow.errors import AirflowError
+from stallhorn.events.model import Error, Event
+from stallhorn.events.redaction import redact
+
+TAIL_LINES = 15
+TAIL_CHARACTERS = 1500
+LINE_CHARACTERS = 300
+OWN_FRAMES = 3
+WINDOW_BYTES = 256 * 1024
+MAX_LOG_BYTES = 64 * 1024 * 1024
+# More is masked than shown, so that a secret of many lines is seen whole.
+_MASKED_CHARACTERS = 20_000
+
+_FAILED = "Task failed with exception"
+_PREFIX = re.compile(r"(?:\[[^\]]{0,40}\] \{[^}]{0,200}\})? ?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) - ")
+_OPENING = re.compile(r"::group::(?:Log message source|Pre task execution|Pre Execute)")
+_CLOSING = re.compile(r"::group::(?:Post task execution|Post Execute)")
+_CHATTER = re.compile(r"::(?:end)?group::|DAG bundles loaded|Filling up the DagBag|Stallhorn was not reached")
+_COLOR = re.compile(r"\x1b\[[0-9;]{0,30}m")
+_CHAINED = re.compile(
+    r"\n\n(The above exception was the direct cause|During handling of the above exception)[^\n]{0,60}\n\n"
+)
+_FRAME = re.compile(r'  File "(.{1,1000})", line (\d{1,9}), in (.{1,200})')
+
+
+class Log(NamedTuple):
+    tail: str = ""
+    # Not yet masked.
+    error: Error | None = None
+
+
+class _Frame(msgspec.Struct):
+    filename: str = ""
+    lineno: int = 0
+    name: str = ""
+
+
+class _Raised(msgspec.Struct):
+    exc_type: str = ""
+    exc_value: str = ""
+    # Whether the one before it in the list was raised `from` it.
+    is_cause: bool = False
+    frames: list[_Frame] = []
+
+
+class _Entry(msgspec.Struct):
+    event: str = ""
+    error_detail: list[_Raised] | None = None
+
+
+async def fetch_log(client: AirflowClient, event: Event) -> Log:
+    """The API cannot give a log's end alone, so all of it is read and the end is kept."""
+    if not (event.task_id and event.try_number):
+        return Log()
+    path = client.log_path(event.dag_id, event.run_id, event.task_id, event.try_number)
+    place = {"map_index": event.map_index, "region_id": event.region_id, "region_index": event.region_index}
+    accept = "text/plain" if client.major == 2 else "application/x-ndjson"
+    window, size = bytearray(), 0
+    async with client.transport.stream("GET", path, {"full_content": True, **place}, accept=accept) as reply:
+        async for chunk in reply.content.iter_any():
+            window += chunk
+            del window[:-WINDOW_BYTES]
+            if (size := size + len(chunk)) > MAX_LOG_BYTES:
+                raise AirflowError(f"the log is over {MAX_LOG_BYTES >> 20} MiB", 413)
+    lines = window.decode(errors="replace").split("\n")
+    return read_log(lines[1:] if size > WINDOW_BYTES else lines, client.major)
+
+
+def read_log(lines: list[str], major: int) -> Log:
+    # Airflow 2 starts with a blank line and the worker's name.
+    entries = _plain_entries(lines[2:] if lines[:1] == [""] else lines) if major == 2 else _json_entries(lines)
+    useful: list[str] = []
+    raised: list[_Raised] = []
+    is_muted = False
+    for entry in entries:
+        if entry.event.startswith(_FAILED) and entry.error_detail:
+            raised = entry.error_detail
+            useful += _shown(raised)
+            break
+        if _OPENING.match(entry.event) or _CLOSING.match(entry.event):
+            is_muted = True
+        elif entry.event.startswith("::endgroup::"):
+            is_muted = False
+        elif not _CHATTER.match(entry.event) and (not is_muted or entry.error_detail or _says_killed(entry.event)):
+            useful += [entry.event, *_shown(entry.error_detail or [])]
+    return Log(_tail(useful), _error(raised))
+
+
+def _says_killed(text: str) -> bool:
+    return text.startswith(("Task exited with return code -", "Process terminated by signal"))
+
+
+def _json_entries(lines: list[str]) -> list[_Entry]:
+    entries = []
+    for line in lines:
+        try:
+            entries.append(msgspec.json.decode(line, type=_Entry))
+        except msgspec.DecodeError:
+            continue
+    return entries
+
+
+def _plain_entries(lines: list[str]) -> list[_Entry]:
+    records: list[list[str]] = [[]]
+    for line in (_COLOR.sub("", each) for each in lines):
+        if prefix := _PREFIX.match(line):
+            records.append([line[prefix.end() :]])
+        else:
+            records[-1].append(line)
+    entries = []
+    for record in records:
+        text, found, traceback = "\n".join(record).partition("\nTraceback (most recent call last):\n")
+        is_repeat = text.startswith("Failed to execute job")
+        entries.append(_Entry(text, _parse_traceback(traceback) if found and not is_repeat else None))
+    return entries
+
+
+def _parse_traceback(text: str) -> list[_Raised]:
+    """Outermost first, as Airflow 3 lists them."""
+    parts = [*_CHAINED.split(text), ""]
+    chain = []
+    for part, link in zip(parts[::2], parts[1::2], strict=True):
+        lines = part.removeprefix("Traceback (most recent call last):\n").split("\n")
+        start = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines))
+        frames = [_Frame(each[1], int(each[2]), each[3]) for each in map(_FRAME.match, lines[:start]) if each]
+        name, _, message = "\n".join(lines[start:]).strip().partition(": ")
+        chain.append(_Raised(name.rpartition(".")[2], message, link.startswith("The above"), frames))
+    return chain[::-1]
+
+
+def _shown(chain: list[_Raised]) -> list[str]:
+    """Each exception with the last frames of the DAG's own code, since Airflow's are the same every time."""
+    lines = []
+    for raised in reversed(chain[:3]):
+        own = [each for each in raised.frames if "-packages/" not in each.filename] or raised.frames[-1:]
+        lines += [f'  File "{each.filename}", line {each.lineno}, in {each.name}' for each in own[-OWN_FRAMES:]]
+        lines.append(f"{raised.exc_type}: {raised.exc_value}")
+    return lines
+
+
+def _error(chain: list[_Raised]) -> Error | None:
+    if not chain:
+        return None
+    depth = next((number for number, each in enumerate(chain[1:]) if not each.is_cause), len(chain) - 1)
+    cause = Error(chain[depth].exc_type, chain[depth].exc_value) if depth else None
+    return Error(chain[0].exc_type, chain[0].exc_value, cause)
+
+
+def _tail(useful: list[str]) -> str:
+    text = _COLOR.sub("", "\n".join(useful))
+    # Whole lines only: a cut could part a secret from the words that give it away.
+    start = text.rfind("\n", 0, max(0, len(text) - _MASKED_CHARACTERS)) + 1
+    lines = [line.rstrip() for line in redact(text[start:]).splitlines() if line.strip()][-TAIL_LINES:]
+    lines = [line if len(line) <= LINE_CHARACTERS else f"{line[: LINE_CHARACTERS - 1]}…" for line in lines]
+    while sum(len(line) + 1 for line in lines) > TAIL_CHARACTERS:
+        del lines[0]
+    return "\n".join(lines)

@@ -1,0 +1,128 @@
+"""Failures whose event never came."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from math import inf
+
+from stallhorn.airflow.client import as_datetime
+from stallhorn.airflow.errors import AirflowError, unless_refused
+from stallhorn.airflow.events import NEVER_STARTED, NO_ERROR, Marks, run_event, task_event, why_run_failed
+from stallhorn.airflow.logs import fetch_log
+from stallhorn.airflow.model import Run, TaskInstance
+from stallhorn.events.identity import DUPLICATE_WINDOW_S, THE_RUN
+from stallhorn.events.model import Event
+from stallhorn.workers.watcher.recoveries import SAME_MOMENT_S, later_successes
+from stallhorn.workers.watcher.watch import Watch
+
+# Each stretch of time is read twice, for rows that were committed late or that slipped between two pages.
+OVERLAP_S = 30.0
+RUNS_AT_ONCE = 20
+LOGS_PER_RUN = 3
+LOG_WAIT_S = 4.0
+# In a failure this old, a later run may have succeeded meanwhile.
+STALE_S = 300.0
+
+
+async def check_failures(watch: Watch) -> None:
+    client, now = watch.client, watch.client.now()
+    began = watch.bookmark("began") or now
+    # What the engine has forgotten it could not tell from news.
+    earliest = max(began, now - watch.service.rules.file.limits.history)
+    start, end = max(earliest, (watch.bookmark("read") or began) - OVERLAP_S), now - watch.settings.head_start
+    if end <= start:
+        return
+    window = {"updated_at_gte": as_datetime(start), "updated_at_lte": as_datetime(end)}
+
+    def is_recent(ended: datetime | None) -> bool:
+        return ended is None or ended.timestamp() >= earliest
+
+    runs = {(each.dag_id, each.run_id): each for each in await client.runs(at_most=inf, state="failed", **window)}
+    missed: dict[tuple[str, str], list[TaskInstance]] = defaultdict(list)
+    for number, task in enumerate(await client.tasks(at_most=inf, state="failed", **window)):
+        if is_recent(task.end_date) and is_missed(watch, task):
+            missed[task.dag_id, task.run_id].append(task)
+        if number % 200 == 199:
+            await asyncio.sleep(0)
+    missed_runs = {key for key, run in runs.items() if is_recent(run.end_date) and _is_missed_run(watch, run)}
+    waiting = iter(sorted(missed.keys() | missed_runs))
+    while batch := list(islice(waiting, RUNS_AT_ONCE)):
+        described = await asyncio.gather(
+            *(_describe(watch, runs.get(key), missed[key], key in missed_runs) for key in batch),
+            return_exceptions=True,
+        )
+        events: list[Event] = []
+        for each in described:
+            if isinstance(each, BaseException):
+                raise each
+            events += each
+        await watch.tell([*await _since_then(watch, events), *events])
+    await watch.set_bookmark("read", end)
+
+
+def is_missed(watch: Watch, task: TaskInstance) -> bool:
+    known = watch.service.state.problems_in_run((watch.name, task.dag_id, task.run_id)).get(("failure", task.subject))
+    if known is None:
+        return True
+    is_run_anew = task.end_date is not None and task.end_date.timestamp() > known.at + DUPLICATE_WINDOW_S
+    return is_run_anew or (known.event.try_number is not None and (task.try_number or 0) > known.event.try_number)
+
+
+def _is_missed_run(watch: Watch, run: Run) -> bool:
+    known = watch.service.state.problems_in_run((watch.name, run.dag_id, run.run_id)).get(("failure", THE_RUN))
+    return known is None or (run.end_date is not None and run.end_date.timestamp() > known.at + SAME_MOMENT_S)
+
+
+async def _describe(watch: Watch, run: Run | None, tasks: list[TaskInstance], is_run_missed: bool) -> list[Event]:
+    if run is None:
+        # Only a run id that Airflow made up tells the run's type.
+        if "__" not in tasks[0].run_id:
+            run = await unless_refused(watch.client.run(tasks[0].dag_id, tasks[0].run_id))
+        return await task_failures(watch, tasks, run)
+    if not is_run_missed:
+        return await task_failures(watch, tasks, run)
+    failure = run_event("failure", run)
+    failure.reason = "task_failure"
+    if not tasks:
+        every = await unless_refused(watch.client.tasks(run.dag_id, run.run_id)) or []
+        tasks = [each for each in every if each.state == "failed" and is_missed(watch, each)]
+        failure.reason = why_run_failed(every)
+    events = await task_failures(watch, tasks, run)
+    if all(each.marked for each in events):
+        marks = await Marks.of(watch.client, run.dag_id, run.run_id)
+        if events or marks.explain(None, "failed", run.end_date):
+            failure.marked, failure.reason = True, None
+    return [*events, failure]
+
+
+async def task_failures(watch: Watch, tasks: list[TaskInstance], run: Run | None = None) -> list[Event]:
+    """Of one run. The error comes from the log, so that one cause still makes one page."""
+    events = [task_event("failure", each, run) for each in tasks]
+    started = [event for event, task in zip(events, tasks, strict=True) if not task.never_started]
+    await asyncio.gather(*(_add_error(watch, each) for each in started[:LOGS_PER_RUN]))
+    if unexplained := [(event, task) for event, task in zip(events, tasks, strict=True) if not event.error]:
+        marks = await Marks.of(watch.client, tasks[0].dag_id, tasks[0].run_id)
+        for event, task in unexplained:
+            if marks.explain(task.task_id, "failed", task.end_date):
+                event.marked, event.reason, event.occurred_at = True, None, None
+            elif task.never_started:
+                event.reason = NEVER_STARTED
+    return events
+
+
+async def _add_error(watch: Watch, event: Event) -> None:
+    with suppress(AirflowError, TimeoutError):
+        async with asyncio.timeout(LOG_WAIT_S):
+            log = await fetch_log(watch.client, event)
+        event.error, event.reason = log.error, None if log.error else NO_ERROR
+
+
+async def _since_then(watch: Watch, failures: list[Event]) -> list[Event]:
+    """Told first, so that what has mended itself during a long outage wakes no one."""
+    by_dag: dict[str, list[Event]] = defaultdict(list)
+    for event in failures:
+        if event.occurred_at and event.occurred_at.timestamp() < watch.client.now() - STALE_S:
+            by_dag[event.dag_id].append(event)
+    return [success for events in by_dag.values() for success in await later_successes(watch, events)]

@@ -1,0 +1,102 @@
+"""One poll of one Airflow. A check that fails reports nothing, so an outage resolves nothing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from math import inf
+
+import structlog
+
+from stallhorn import metrics
+from stallhorn.airflow.errors import AirflowError
+from stallhorn.engine.inputs import Trouble
+from stallhorn.events.intake import masked
+from stallhorn.events.model import Event
+from stallhorn.workers.watcher.components import Components
+from stallhorn.workers.watcher.failures import check_failures
+from stallhorn.workers.watcher.imports import check_imports
+from stallhorn.workers.watcher.queues import check_queues
+from stallhorn.workers.watcher.recoveries import Recoveries
+from stallhorn.workers.watcher.removals import Removals
+from stallhorn.workers.watcher.schedules import Schedules
+from stallhorn.workers.watcher.watch import Patience, Watch
+
+log = structlog.get_logger()
+
+_REACHING = "reaching it"
+
+
+class Poller:
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._patience = watch, Patience()
+        self._causes: dict[str, str] = {}
+        self._checks: dict[str, Callable[[], Awaitable[None]]] = {
+            "components": Components(watch).check,
+            "import errors": partial(check_imports, watch),
+            "schedules": Schedules(watch).check,
+            "failures": partial(check_failures, watch),
+            "recoveries": Recoveries(watch).check,
+            "queues": partial(check_queues, watch),
+            "removals": Removals(watch).check,
+        }
+
+    async def run(self) -> None:
+        while True:
+            await self.poll()
+            await asyncio.sleep(self._watch.settings.every)
+
+    async def poll(self) -> None:
+        watch = self._watch
+        watch.look_at_state()
+        if watch.bookmark("began") is None:
+            await watch.set_bookmark("began", watch.client.now())
+        causes = await self._check_all()
+        for what in causes.keys() - self._causes.keys():
+            log.warning("the watcher fails", airflow=watch.name, at=what, cause=causes[what])
+        self._causes = causes
+        lasting = self._patience.lasting(causes, watch.service.now(), watch.settings.unreachable_after)
+        if _REACHING in lasting:
+            # Whatever took the API away may have stopped the rest of Airflow too.
+            watch.scheduling_since = watch.parsing_since = inf
+            if not watch.standing("unreachable"):
+                cause = masked(causes[_REACHING])
+                await watch.report("unreachable", [watch.finding("unreachable", about="api", reason=cause)])
+        elif _REACHING not in causes:
+            await watch.report("unreachable", [])
+            if lasting or not causes:
+                await self._report_blind_spots({what: causes[what] for what in lasting})
+
+    async def _check_all(self) -> dict[str, str]:
+        """Why each check that failed did so."""
+        causes: dict[str, str] = {}
+        for what, check in self._checks.items():
+            try:
+                await check()
+            except AirflowError as error:
+                if error.is_outage and (what == "components" or not await self._answers()):
+                    return {_REACHING: str(error)}
+                causes[what] = str(error)
+            except Exception as fault:
+                metrics.FAULTS.inc()
+                log.exception("a check of the watcher's failed", airflow=self._watch.name, check=what)
+                causes[what] = f"a fault in Stallhorn ({type(fault).__name__})"
+        if {"import errors", "schedules", "queues"} <= causes.keys():
+            return {_REACHING: causes["schedules"]}
+        return causes
+
+    async def _answers(self) -> bool:
+        """One slow query is no outage."""
+        try:
+            await self._watch.client.dags(at_most=1)
+        except AirflowError:
+            return False
+        return True
+
+    async def _report_blind_spots(self, causes: dict[str, str]) -> None:
+        watch = self._watch
+        about = f"watching {watch.name}"
+        known = watch.service.state.latest("trouble", Event("trouble", "", "", "", about=about))
+        is_standing = known is not None and known.outcome in ("", "resolved")
+        if bool(causes) != is_standing:
+            why = "; ".join(f"{what} ({cause})" for what, cause in causes.items())
+            await watch.service.record(Trouble(about, why and f"The watcher of {watch.name} cannot check {why}."))

@@ -1,0 +1,117 @@
+"""Successes whose event never came. Only DAGs that are in trouble are asked about."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from stallhorn.airflow.client import as_datetime
+from stallhorn.airflow.errors import unless_refused
+from stallhorn.airflow.events import Marks, run_event, task_event
+from stallhorn.airflow.model import Run
+from stallhorn.engine.records import Problem
+from stallhorn.events.identity import instance, moment
+from stallhorn.events.model import REPORTED_KINDS, Event
+from stallhorn.workers.watcher.watch import Rotation, Watch
+
+SAME_MOMENT_S = 1.0
+MAX_FINISHED_RUNS = 500
+LATEST_SUCCESSES = 10
+OPEN_RUNS_PER_POLL = 4
+UNREPAIRED_RUNS_PER_POLL = 1
+DAGS_PER_POLL = 2
+
+
+class Recoveries:
+    """Runs that have just succeeded are looked at at once. The others take turns, for marks and for what was missed."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._read_to = watch, 0.0
+        self._open, self._unrepaired = Rotation(OPEN_RUNS_PER_POLL), Rotation(UNREPAIRED_RUNS_PER_POLL)
+        self._dags = Rotation(DAGS_PER_POLL)
+
+    async def check(self) -> None:
+        watch = self._watch
+        by_run: dict[tuple[str, str], list[Problem]] = defaultdict(list)
+        failing: dict[str, list[Event]] = defaultdict(list)
+        for problem in watch.troubled():
+            event = problem.event
+            if event.kind in REPORTED_KINDS:
+                by_run[event.dag_id, event.run_id].append(problem)
+                if not problem.outcome and event.kind != "retry":
+                    failing[event.dag_id].append(event)
+        until = watch.client.now() - watch.settings.head_start
+        finished = await self._just_succeeded(until) if by_run else []
+        is_open = {key: not all(each.outcome for each in problems) for key, problems in by_run.items()}
+        runs = [
+            *(key for each in finished if (key := (each.dag_id, each.run_id)) in by_run),
+            *self._open.next_of(key for key in by_run if is_open[key]),
+            *self._unrepaired.next_of(key for key in by_run if not is_open[key]),
+        ]
+        for key in dict.fromkeys(runs):
+            await watch.tell(await unless_refused(_own_successes(watch, *key, by_run[key])) or [])
+        dags = [*(each.dag_id for each in finished if each.dag_id in failing), *self._dags.next_of(failing)]
+        for dag_id in dict.fromkeys(dags):
+            await watch.tell(await later_successes(watch, failing[dag_id]))
+        self._read_to = until
+
+    async def _just_succeeded(self, until: float) -> list[Run]:
+        since = self._read_to or until - self._watch.settings.every
+        window = {"updated_at_gte": as_datetime(since), "updated_at_lte": as_datetime(until)}
+        runs = await self._watch.client.runs(at_most=MAX_FINISHED_RUNS, state="success", **window)
+        return [each for each in runs if not _is_known(self._watch, each)]
+
+
+def _had_head_start(watch: Watch, ended: datetime | None) -> bool:
+    return ended is None or ended.timestamp() <= watch.client.now() - watch.settings.head_start
+
+
+def _is_known(watch: Watch, run: Run) -> bool:
+    known = watch.service.state.runs.get((watch.name, run.dag_id, run.run_id))
+    ended = run.end_date.timestamp() if run.end_date else 0.0
+    return bool(known and known.succeeded_at and known.succeeded_at >= ended - SAME_MOMENT_S)
+
+
+async def _run_success(watch: Watch, run: Run) -> Event:
+    event = run_event("success", run)
+    event.marked = (await Marks.of(watch.client, run.dag_id, run.run_id)).explain(None, "success", run.end_date) or None
+    return event
+
+
+async def _own_successes(watch: Watch, dag_id: str, run_id: str, problems: list[Problem]) -> list[Event]:
+    run, events = await watch.client.run(dag_id, run_id), []
+    if tries := {instance(each.event): each.event.try_number for each in problems if each.event.task_id}:
+        task_ids = {subject[0] for subject in tries}
+        only = {"task_id": next(iter(task_ids))} if len(task_ids) == 1 and watch.client.major > 2 else {}
+        stored = watch.service.state.successes.get((watch.name, dag_id, run_id), {})
+        for task in await watch.client.tasks(dag_id, run_id, at_most=10_000, state="success", **only):
+            subject = task.subject
+            if subject not in tries or (subject in stored and stored[subject].try_number == task.try_number):
+                continue
+            event = task_event("success", task, run)
+            if tries[subject] == task.try_number:
+                # No further try has run, so a person set the state, at a time that the task does not keep.
+                event.marked, event.occurred_at = True, None
+            if _had_head_start(watch, task.end_date):
+                events.append(event)
+    if run.state == "success" and not _is_known(watch, run) and _had_head_start(watch, run.end_date):
+        events.append(await _run_success(watch, run))
+    return events
+
+
+async def later_successes(watch: Watch, failures: list[Event]) -> list[Event]:
+    """For failures of one DAG: its latest run of each type that succeeded after them."""
+    dag_id, since = failures[0].dag_id, as_datetime(min(map(moment, failures)))
+    query = {"state": "success", "end_date_gte": since, "order_by": "-end_date"}
+    runs = await unless_refused(watch.client.runs(dag_id, at_most=LATEST_SUCCESSES, **query)) or []
+    failed_tasks, events = {each.task_id for each in failures}, []
+    for run in {each.run_type: each for each in reversed(runs) if _had_head_start(watch, each.end_date)}.values():
+        if _is_known(watch, run):
+            continue
+        tasks = await unless_refused(watch.client.tasks(dag_id, run.run_id))
+        if tasks is None:
+            continue
+        succeeded = [each for each in tasks if each.state == "success"]
+        # With any task's success the engine knows that one it hears nothing of did not succeed.
+        telling = {each.task_id: each for each in succeeded if each.task_id in failed_tasks}
+        events += [task_event("success", each, run) for each in telling.values() or succeeded[:1]]
+        events.append(await _run_success(watch, run))
+    return events
