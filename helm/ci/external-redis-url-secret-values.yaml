@@ -1,0 +1,2 @@
+externalRedis:
+  urlSecret: {name: own-redis}

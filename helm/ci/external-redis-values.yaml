@@ -1,0 +1,3 @@
+externalRedis:
+  url: rediss://stallhorn@redis.example.com:6379/0
+  passwordSecret: {name: own-redis}
