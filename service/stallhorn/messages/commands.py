@@ -37,7 +37,7 @@ def fixes(state: State, rules: Rules, problems: Iterable[Problem]) -> Iterator[F
         elif event.kind in ("overdue", "paused") and not problem.outcome:
             yield Fix(*dag_key(event), (), _restart(rules, event))
     for dag, runs in by_dag.items():
-        for stretch in _stretches(state, dag, runs):
+        for stretch in _stretches(state, rules, dag, runs):
             events = [event for run_id in stretch for event in runs[run_id]]
             yield Fix(*dag, tuple(stretch), _clear(rules, events, len(stretch)))
 
@@ -49,12 +49,21 @@ def _is_cleared_whole(events: list[Event]) -> bool:
     )
 
 
-def _stretches(state: State, dag: DagKey, runs: dict[str, list[Event]]) -> Iterator[list[str]]:
+def _needs_backfill(rules: Rules, event: Event) -> bool:
+    """Airflow 2's scheduler leaves a backfill's runs alone, so clearing one would rerun nothing."""
+    return event.run_type == "backfill" and airflow_version(rules, event)[0] == 2
+
+
+def _stretches(state: State, rules: Rules, dag: DagKey, runs: dict[str, list[Event]]) -> Iterator[list[str]]:
     """Runs that one range of dates can name."""
     dated: list[tuple[float, str | None]] = []
     for run_id, events in runs.items():
         date = next((each.logical_date for each in events if each.logical_date), None)
-        if date and not _is_cleared_whole(events):
+        if date and _needs_backfill(rules, events[0]):
+            # A backfill over a range would also create the runs that are missing from it. No clear may span it either.
+            dated.append((date.timestamp(), None))
+            yield [run_id]
+        elif date and not _is_cleared_whole(events):
             dated.append((date.timestamp(), run_id))
         else:
             yield [run_id]
@@ -76,6 +85,9 @@ def _clear(rules: Rules, events: list[Event], run_count: int) -> str | None:
         words = ["dags", "clear", first.dag_id, "--run-id", first.run_id, *([] if whole else ["-f"]), "-y"]
         return _command(rules, first, words, first.run_id) if version >= (3, 4) else None
     span = ["-s", min(dates).isoformat(), "-e", max(dates).isoformat()]
+    if _needs_backfill(rules, first):
+        how = ["--reset-dagruns", "-y"] if whole else ["--rerun-failed-tasks"]
+        return _command(rules, first, ["dags", "backfill", first.dag_id, *span, *how])
     tasks = {each.task_id for each in events if each.task_id}
     runs_with_a_task = {each.run_id for each in events if each.task_id}
     if whole or len(tasks) != 1 or len(runs_with_a_task) < run_count:
