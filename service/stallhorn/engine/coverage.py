@@ -28,6 +28,7 @@ def cover(context: Context, problem: Problem, receiver: str, route: Route, at: f
         problem.notifications += (notification.id,)
         notification.failing += 1
         context.state.touch(problem)
+        context.state.touch(notification)
     outbox.adopt_terms(context, notification, route)
     outbox.sound_for(context, notification, problem)
     stand_in = outbox.overflow_of(context, notification) or notification

@@ -3,11 +3,13 @@
 from typing import Literal
 
 from stallhorn.engine.context import HOUR_S, Context
-from stallhorn.engine.records import SEVERITIES, Incident, Notification, Pager, Problem
+from stallhorn.engine.records import SEVERITIES, Incident, Notification, Pager, Problem, run_key
 from stallhorn.events.identity import derived_id
 from stallhorn.rules.schema import Route, Severity
 
 Action = Literal["open", "update", "resolve"]
+
+TOGETHER_S = 60.0
 
 
 def next_action(notification: Notification) -> Action:
@@ -48,7 +50,7 @@ def sound(context: Context, notification: Notification, nudge: str = "") -> None
     """Something has failed, or a reminder is due."""
     notification.alarms += 1
     notification.muted = notification.parked = False
-    if nudge and notification.sent_state and not notification.pager:
+    if nudge and not notification.pager:
         notification.nudge, notification.nudge_version = nudge, notification.version + 1
         notification.shown_at = context.now
     outdate(context, notification)
@@ -57,11 +59,21 @@ def sound(context: Context, notification: Notification, nudge: str = "") -> None
 
 
 def sound_for(context: Context, notification: Notification, problem: Problem) -> None:
-    """A reply shows in the channel at most once an hour."""
+    """A reply shows in the channel at most once an hour, and once for a run that misses a further deadline."""
     if problem.follows_task and notification.version:
         refresh(context, notification)
+    elif problem.event.kind == "deadline" and _is_further_deadline(context, notification, problem):
+        sound(context, notification, "The run has missed another deadline")
     else:
         sound(context, notification, "Still failing" if context.now >= notification.shown_at + HOUR_S else "")
+
+
+def _is_further_deadline(context: Context, notification: Notification, problem: Problem) -> bool:
+    # When many runs miss their next deadline together, one reply stands for them all.
+    if notification.nudge_version and context.now < notification.shown_at + TOGETHER_S:
+        return False
+    in_run = context.state.problems_in_run(run_key(problem.event)).values()
+    return any(each is not problem and notification.id in each.notifications for each in in_run)
 
 
 def current(context: Context, incident: Incident, receiver: str, *, shadow: bool = False) -> Notification | None:

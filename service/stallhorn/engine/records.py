@@ -82,7 +82,7 @@ class Problem(Record, tag=1):
         return (self.outcome or self.deferred_outcome) in ("repaired", "marked")
 
 
-class Note(Record):
+class Note(Struct, array_like=True, frozen=True):
     at: float
     text: str
     author: str = ""

@@ -101,9 +101,7 @@ def settle(context: Context, problem: Problem, verdict: Verdict) -> None:
         lifecycle.refresh(context, problem)
 
 
-def supersede(context: Context, run: Run, problems: list[Problem]) -> None:
-    for problem in problems:
-        settle(context, problem, Verdict("superseded", run.key[2]))
+def note_superseded(context: Context, run: Run, problems: list[Problem]) -> None:
     if problems:
         run.superseded += tuple(problem.id for problem in problems)
         context.state.touch(run)
@@ -115,7 +113,10 @@ def _speak_for_earlier_runs(context: Context, run: Run) -> None:
     tasks = list(context.state.tasks.get(dag, {}).values())
     if earlier or tasks:
         witness = Witness(context.state, run)
-        supersede(context, run, [each for each in earlier if not each.deferred_outcome and witness.supersedes(each)])
+        superseded = [each for each in earlier if not each.deferred_outcome and witness.supersedes(each)]
+        for problem in superseded:
+            settle(context, problem, Verdict("superseded", run.key[2]))
+        note_superseded(context, run, superseded)
         for task in tasks:
             if witness.vouches_for(task.task_id):
                 _good_run(context, task, run, run.succeeded_at)
@@ -140,16 +141,15 @@ def reconsider(context: Context, run: Run) -> None:
     state = context.state
     superseded, run.superseded, run.in_doubt = run.superseded, (), False
     witness = Witness(state, run)
-    upheld: dict[Run, list[int]] = {}
+    upheld: dict[Run, list[Problem]] = {}
     for problem in filter(None, map(state.problems.get, superseded)):
         if problem.outcome == "superseded" and problem.unrepaired:
             if by := run if witness.supersedes(problem) else superseding_run(state, problem):
-                upheld.setdefault(by, []).append(problem.id)
+                upheld.setdefault(by, []).append(problem)
             else:
                 problem.unrepaired = False
                 state.touch(problem)
                 lifecycle.place(context, lifecycle.create(context, problem.event))
-    for by, problem_ids in upheld.items():
-        by.superseded += tuple(problem_ids)
-        state.touch(by)
+    for by, problems in upheld.items():
+        note_superseded(context, by, problems)
     _speak_for_earlier_runs(context, run)

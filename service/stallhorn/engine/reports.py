@@ -62,7 +62,8 @@ def _open(context: Context, event: Event) -> None:
     elif later_run := superseding_run(context.state, problem):
         # Its run needs repair, but no longer at night.
         lifecycle.place(context, problem, with_pagers=event.kind == "deadline")
-        recovery.supersede(context, later_run, [problem])
+        lifecycle.close(context, problem, "superseded", later_run.key[2])
+        recovery.note_superseded(context, later_run, [problem])
     else:
         _count_failure(context, problem)
         lifecycle.start(context, problem)

@@ -24,14 +24,15 @@ MAX_COMMANDS = 3
 
 
 def delivery_for(notification: Notification, message: Message) -> Delivery:
+    action = next_action(notification)
     return Delivery(
         key=notification.id,
         version=notification.version,
-        action=next_action(notification),
+        action=action,
         message=message,
         receipt=notification.receipt,
         alarm=notification.alarms > notification.sent_alarms,
-        nudge=notification.nudge if notification.state != "resolved" else "",
+        nudge=notification.nudge if action == "update" else "",
         acted_through=notification.acted_through,
         person=split_receiver(notification.receiver)[1],
     )

@@ -18,6 +18,7 @@ MAX_VALUES = 500_000
 Location = tuple[str | int, ...]
 
 _NULLS = ("", "~", "null", "Null", "NULL")
+_MAX_SLIP_COLUMN = 300
 _SLIPS = (
     (re.compile(r"[:,\[-]\s+(#[\w-]+)"), 'YAML reads an unquoted # as a comment: quote it, as in "{}"'),
     (re.compile(r"[{\[].*[:,\[]\s*(\$\{\w+\})"), 'inside braces or brackets a variable needs quotes: "{}"'),
@@ -84,7 +85,7 @@ class Document:
 
     def slip(self, line: int) -> str:
         """A hint, if the line shows a common slip."""
-        text = b"".join(self.source.splitlines()[line - 1 : line]).decode(errors="replace")
+        text = b"".join(self.source.splitlines()[line - 1 : line])[:_MAX_SLIP_COLUMN].decode(errors="replace")
         return next((f"; {hint.format(found[1])}" for slip, hint in _SLIPS if (found := slip.search(text))), "")
 
     def _error(self, line: int, cause: str) -> RulesError:

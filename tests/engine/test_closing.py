@@ -1,0 +1,167 @@
+from itertools import permutations
+
+import pytest
+
+from tests.support.events import event
+from tests.support.router import Router
+
+DAY = 1440
+FIRST_RUN = ("orders", event("failure")["run_id"])
+
+
+def run(kind, **fields):
+    return event(kind, task=None, **fields)
+
+
+def failed(**sections):
+    return Router(**sections).post(event("failure", at=1, error="KeyError: 'id'", clear_number=0))
+
+
+def test_a_rerun_that_succeeds_resolves_the_page_and_the_next_failure_gets_a_new_key():
+    router = failed().post(event("success", at=2, try_number=2))
+    assert router.latest(router.pages[0]).status == "Succeeded on try 2"
+    assert not router.unrepaired()
+    first, second = router.post(event("failure", at=3, try_number=3)).pages
+    assert first.key != second.key
+
+
+def test_a_marked_success_says_that_it_was_not_rerun():
+    router = failed().post(event("success", at=2, marked=True))
+    assert router.latest(router.pages[0]).status == "Marked as success, not rerun"
+
+
+def test_fail_succeed_fail_on_one_try_pages_twice():
+    assert len(failed().post(event("success", at=2, marked=True), event("failure", at=3)).pages) == 2
+
+
+def test_a_retry_message_says_how_it_ended_and_the_final_failure_is_a_new_message():
+    router = Router().post(event("retry", "a"), event("success", "a", try_number=2))
+    router.post(event("retry", "b"), event("failure", "b", try_number=2))
+    statuses = [router.latest(each).status for each in router.opened("alerts")]
+    assert statuses == ["Succeeded on try 2", "Failed for good", ""]
+
+
+def test_a_cleared_run_that_succeeds_repairs_what_failed_before_the_clear():
+    router = failed().post(run("failure", at=1.1), run("deadline", at=2), run("success", at=9, clear_number=1))
+    assert not router.failing() and not router.unrepaired()
+
+
+def test_with_no_clear_numbers_a_failure_of_the_run_in_between_stands_for_the_clear():
+    assert not Router().post(event("failure", at=1), run("failure", at=2), run("success", at=3)).failing()
+
+
+@pytest.mark.parametrize("clear_number", [None, 0, 1])
+def test_a_run_that_succeeds_around_a_failed_task_leaves_it_open(clear_number):
+    router = Router().post(event("failure", at=1, clear_number=clear_number))
+    assert router.post(run("success", at=2, clear_number=clear_number)).still_open()
+
+
+def test_a_task_reported_as_failed_still_after_a_clear_stays_open():
+    assert failed().post(event("failure", at=5, clear_number=1), run("success", at=5.1, clear_number=1)).still_open()
+
+
+def test_a_later_run_stops_the_page_but_leaves_the_run_unrepaired_until_it_is_rerun():
+    router = failed().post(event("success", slot=DAY, at=DAY), run("success", slot=DAY, at=DAY))
+    message = router.latest(router.pages[0])
+    assert message.state == "resolved" and message.commands
+    assert router.unrepaired() == {FIRST_RUN}
+    assert not router.post(event("success", at=2 * DAY, try_number=2)).unrepaired()
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        pytest.param([event("success", task="other", slot=9, at=9), run("success", slot=9, at=10)], id="skipped in it"),
+        pytest.param([run("success", slot=-DAY, at=10)], id="an earlier date"),
+        pytest.param([run("success", slot=9, at=10, run_type="manual")], id="manual"),
+        pytest.param([run("success", slot=9, at=10, run_type="backfill")], id="backfill"),
+        pytest.param([run("success", slot=9, at=10, marked=True)], id="marked"),
+        pytest.param([event("failure", slot=9, at=9), run("success", slot=9, at=10)], id="failed in it too"),
+    ],
+)
+def test_a_run_that_says_nothing_of_the_task_closes_nothing(later):
+    for order in permutations(later):
+        assert any(key[3] == FIRST_RUN[1] for key in failed().post(*order).settle().failing())
+
+
+def test_without_logical_dates_later_goes_by_time():
+    router = Router().post(event("failure", at=1, run_type="manual", logical_date=None))
+    assert not router.post(run("success", slot=5, at=5, run_type="manual", logical_date=None)).still_open()
+
+
+def test_an_old_run_that_is_rerun_and_fails_pages_though_later_runs_have_succeeded():
+    assert Router().post(run("success", slot=DAY, at=DAY), event("failure", at=DAY + 5, try_number=2)).still_open()
+
+
+def test_a_failure_heard_of_only_after_a_later_run_succeeded_is_told_in_chat_and_wakes_no_one():
+    router = Router().post(run("success", slot=9, at=10), event("failure", at=1))
+    assert not router.pages and router.opened("alerts")
+    assert router.unrepaired() == {FIRST_RUN}
+
+
+def test_a_failure_and_the_next_trys_success_leave_nothing_open_in_either_order():
+    for order in permutations([event("failure", at=2), event("success", at=1, try_number=2)]):
+        router = Router().post(*order).settle()
+        assert not router.failing() and not router.still_open()
+
+
+def test_a_run_that_is_deleted_and_triggered_again_pages_again():
+    router = Router().post(event("failure", at=1, try_number=3), event("success", at=5, try_number=4))
+    assert len(router.post(event("failure", at=300, try_number=1)).still_open()) == 1
+
+
+def test_a_flapping_task_stays_open_until_three_runs_in_a_row_succeed():
+    router = Router()
+    for slot, outcome in enumerate("FSFSFSFSS"):
+        when = {"slot": slot * 10, "at": slot * 10}
+        router.post(
+            *([event("failure", **when)] if outcome == "F" else [event("success", **when), run("success", **when)])
+        )
+    assert (len(router.pages), len(router.still_open())) == (3, 1)
+    assert "flapping" in " ".join(router.latest(router.opened("alerts")[-1]).notes)
+    router.restart().post(event("success", slot=90, at=90), run("success", slot=90, at=90))
+    assert not router.still_open()
+
+
+def test_what_goes_quiet_closes_says_why_and_stays_unrepaired():
+    router = failed().until(7 * DAY)
+    assert router.still_open()
+    assert "nothing more was heard" in router.restart().until(7 * DAY + 2).latest(router.pages[0]).status
+    assert router.unrepaired() == {FIRST_RUN}
+
+
+def test_everything_is_forgotten_in_the_end():
+    router = failed().post(run("failure"), event("retry", "b"), event("success", "c"), run("deadline", slot=5))
+    router.silence(5, dag="x")
+    router.until(200 * DAY)
+    assert [type(each).__name__ for each in router.state.records()] == ["Pager"]
+    assert [type(each).__name__ for each in router.stored_state().records()] == ["Pager"]
+
+
+def test_a_deadline_after_its_runs_failure_points_to_it_and_pages_no_one():
+    router = failed().post(run("deadline", at=180, owners=None, deadline_id="d1"))
+    (told,) = router.opened("team")
+    assert told.message.notes[0].startswith(
+        "This run has failed: orders.load failed on try 1: KeyError: 'id'. https://"
+    )
+    assert len(router.sent("oncall")) == 1
+
+
+def test_each_deadline_of_a_run_is_told_once():
+    first, second = run("deadline", at=1, deadline_id="d1"), run("deadline", at=30, deadline_id="d2")
+    router = Router().post(first, first, first, second, second).settle()
+    told = [each for each in router.sent("team") if each.action == "open" or each.delivery.nudge]
+    assert len(told) == 2
+
+
+def test_a_deadline_heard_of_after_its_run_finished_is_told_and_closed():
+    router = Router().post(run("success", at=5), run("deadline", at=6))
+    assert router.opened("team") and not router.failing()
+
+
+def test_a_success_is_told_only_by_a_route_that_names_it():
+    router = Router(routes=[{"match": {"kind": "success", "dag": "orders"}, "to": "team"}, {"to": "alerts"}])
+    router.post(run("success"), run("success"), event("success", "other")).settle()
+    assert [(each.receiver, each.action, each.message.title) for each in router.told] == [
+        ("team", "open", "orders succeeded")
+    ]
