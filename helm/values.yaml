@@ -107,7 +107,8 @@ drainSeconds: 10
 podDisruptionBudget:
   enabled: true
 
-# For topologySpreadConstraints. With DoNotSchedule, replicas share a node only when no other one suits them.
+# For topologySpreadConstraints. With DoNotSchedule, replicas share a node only if they may use no other: when the
+# others are full, a replica waits for room. ScheduleAnyway makes it a preference.
 spread:
   kubernetes.io/hostname: DoNotSchedule
 

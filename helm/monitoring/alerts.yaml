@@ -4,7 +4,7 @@ groups:
   - name: stallhorn
     rules:
       - alert: StallhornDown
-        expr: absent(up{job="stallhorn"} == 1)
+        expr: max by (namespace, job) (up{job="stallhorn"}) == 0 or absent(up{job="stallhorn"})
         for: 2m
         labels: {severity: critical}
         annotations:
