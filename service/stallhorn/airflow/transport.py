@@ -28,8 +28,6 @@ T = TypeVar("T")
 TIMEOUT_S = 30.0
 MAX_AT_ONCE = 4
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
-# A sign-in that failed is not tried again sooner, however many requests are waiting.
-SIGN_IN_GAP_S = 5.0
 FORBIDDEN_RENEWAL_GAP_S = 20.0
 # A Date header has whole seconds, and is a moment old on arrival.
 CLOCK_TOLERANCE_S = 5.0
@@ -98,10 +96,12 @@ class Transport:
         return URL(f"{str(URL(self.url)).rstrip('/')}{path}", encoded=True)
 
     async def _authorize(self, instead_of: str = "") -> str:
+        asked_at = time.monotonic()
         async with self._signing_in:
             if self._authorization == instead_of or not self._authorization:
                 failed_at, failure = self._sign_in_failure
-                if failure and time.monotonic() < failed_at + SIGN_IN_GAP_S:
+                # Requests that waited for one sign-in share its outcome.
+                if failure and failed_at > asked_at:
                     raise AirflowError(str(failure), failure.status)
                 try:
                     self._authorization, self._signed_in_at = await self._sign_in(), time.monotonic()

@@ -39,7 +39,7 @@ def coverage(
         fail(f"To list DAGs, give `api` credentials under `airflows.{airflow or 'NAME'}` in {config}.")
     dags: list[DagCoverage] = []
     for name, api in apis.items():
-        needed = (api.url or sections[name].url, api.username, api.password and api.password.get_secret_value())
+        needed = (api.url or sections[name].url, api.username, api.password.get_secret_value() if api.password else "")
         if unset := re.findall(r"\$\{(?:file:[^}]+|[A-Z_][A-Z0-9_]*)\}", " ".join(filter(None, needed))):
             fail(f"To reach {name}, set {plain(' and '.join(unset))}.")
         try:

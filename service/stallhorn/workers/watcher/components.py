@@ -23,7 +23,7 @@ class Components:
         down = [name for name, each in health.items() if not each.is_healthy and self._is_deployed(name, each, now)]
         watch.scheduling_since = _unbroken(watch.scheduling_since, now, "scheduler" not in down)
         watch.parsing_since = _unbroken(watch.parsing_since, now, not {"scheduler", "dag_processor"} & {*down})
-        lasting = self._patience.lasting(down, now, watch.settings.down_after)
+        lasting = self._patience.lasting(down, watch.service.now(), watch.settings.down_after)
         kept = {each.about: each for each in watch.standing("component_down")}
         await watch.report(
             "component_down",

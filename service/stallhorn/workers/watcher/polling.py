@@ -73,19 +73,17 @@ class Poller:
             try:
                 await check()
             except AirflowError as error:
-                if error.is_outage and (what == "components" or not await self._answers()):
+                if error.status == 401 or not await self._answers():
                     return {_REACHING: str(error)}
                 causes[what] = str(error)
             except Exception as fault:
                 metrics.FAULTS.inc()
                 log.exception("a check of the watcher's failed", airflow=self._watch.name, check=what)
                 causes[what] = f"a fault in Stallhorn ({type(fault).__name__})"
-        if {"import errors", "schedules", "queues"} <= causes.keys():
-            return {_REACHING: causes["schedules"]}
         return causes
 
     async def _answers(self) -> bool:
-        """One slow query is no outage."""
+        """One slow query, or one missing permission, is no outage."""
         try:
             await self._watch.client.dags(at_most=1)
         except AirflowError:

@@ -1,0 +1,170 @@
+import asyncio
+import math
+
+import pytest
+
+from stallhorn.actions import repair
+from stallhorn.actions.errors import InvalidRequestError
+from stallhorn.actions.repair import NotAllowedError, confirm_repair, plan_repair, progress_of
+from stallhorn.engine.inputs import RepairAdvanced
+from stallhorn.workers import repairing
+
+SETTINGS = {"who": ["U1", "U2"], "safe": {"tags": "safe"}, "pace": "1ms"}
+
+
+@pytest.fixture(autouse=True)
+def _repair_is_on(router, monkeypatch):
+    router.configure(repair=SETTINGS)
+    monkeypatch.setattr(repairing, "RETRY_S", 0)
+
+
+async def fail(router, dag_id="orders", slot=0, tags=("safe",), **fields):
+    router.airflow.dag(dag_id, tags=tags)
+    router.airflow.task(dag_id, "failed", slot, **fields)
+    await router.hear("failure", dag_id, slot, tags=list(tags), error="no route to host db.example.com", **fields)
+    router.wait(2)
+    return router.state.problems[router.state.last_problem_id].incident
+
+
+async def storm(router, size):
+    for number in range(3):
+        await router.hear("retry", f"early_{number}", error="no route to host db.example.com")
+    for number in range(size):
+        incident = await fail(router, f"dag_{number}")
+    return incident
+
+
+async def confirm(router, plan, who="U1"):
+    return await confirm_repair(router, plan.incident, plan.id, who, f"name of {who}", plan.notification)
+
+
+async def work(router):
+    for repair_id in repairing.unfinished(router):
+        await repairing.carry_out(router, repair_id, lambda _: router.watch.client)
+
+
+async def test_only_those_whom_the_rules_name_may_plan_or_confirm(router):
+    plan = await plan_repair(router, incident := await fail(router), "U1")
+    with pytest.raises(NotAllowedError, match="U9 may not repair"):
+        await plan_repair(router, incident, "U9")
+    with pytest.raises(NotAllowedError):
+        await confirm(router, plan, "U9")
+    router.configure()
+    with pytest.raises(NotAllowedError, match="repair is off"):
+        await confirm(router, plan)
+    assert not router.state.repairs and not router.airflow.cleared
+
+
+async def test_one_confirmation_repairs_a_storm_and_names_the_dags_left_out(router):
+    incident = await storm(router, 5)
+    await fail(router, "payments", tags=("money",))
+    plan = await plan_repair(router, incident, "U1")
+    assert plan.summary == "Reruns 5 tasks in 5 runs of 5 DAGs. Left out (not marked as safe to run twice): payments."
+    assert not router.airflow.cleared
+    await confirm(router, plan)
+    await work(router)
+    assert [dag for dag, _ in router.airflow.cleared] == [f"dag_{number}" for number in range(5)]
+    progress = progress_of(router.state, incident)
+    assert (progress.done, progress.author, progress.left_out) == (5, "name of U1", ["payments"])
+
+
+async def test_two_plans_and_a_late_second_click_repair_once(router):
+    incident = await fail(router)
+    first, second = await plan_repair(router, incident, "U1"), await plan_repair(router, incident, "U2")
+    results = await asyncio.gather(confirm(router, first), confirm(router, second, "U2"))
+    assert [each.is_new for each in results] == [True, False]
+    await work(router)
+    router.wait(60)
+    await fail(router, try_number=2)
+    assert not (await confirm(router, first)).is_new
+    await work(router)
+    assert len(router.airflow.cleared) == 1
+
+
+async def test_a_run_that_failed_again_can_be_repaired_with_a_new_plan(router):
+    for try_number in (1, 2):
+        router.wait(60)
+        plan = await plan_repair(router, await fail(router, try_number=try_number), "U1")
+        assert (await confirm(router, plan)).is_new
+        await work(router)
+    assert len(router.airflow.cleared) == 2
+
+
+async def test_what_failed_after_the_plan_is_not_repaired_by_it(router):
+    plan = await plan_repair(router, await storm(router, 3), "U1")
+    await fail(router, "latecomer")
+    assert (await confirm(router, plan)).progress.total == 3
+
+
+async def test_a_plan_is_refused_when_it_is_old_mistyped_or_the_rules_have_widened(router):
+    plan = await plan_repair(router, await fail(router), "U1")
+    with pytest.raises(InvalidRequestError, match="plan again"):
+        await confirm_repair(router, plan.incident, "yes", "U1", "name")
+    router.configure(repair=SETTINGS | {"safe": {"dag": "*"}})
+    with pytest.raises(InvalidRequestError, match="rules have changed"):
+        await confirm(router, plan)
+    router.configure(repair=SETTINGS)
+    router.wait(3600)
+    with pytest.raises(InvalidRequestError, match="minutes old"):
+        await confirm(router, plan)
+
+
+async def test_a_dag_that_has_lost_its_tag_is_left_out(router, airflow):
+    incident = await fail(router)
+    airflow.dag("orders")
+    await router.poll()
+    plan = await plan_repair(router, incident, "U1")
+    assert not plan.id and [each.dag_id for each in plan.left_out] == ["orders"]
+
+
+@pytest.mark.parametrize("had_landed", [False, True])
+async def test_a_takeover_neither_loses_nor_repeats_a_claimed_step(router, airflow, had_landed):
+    started = await confirm(router, await plan_repair(router, await storm(router, 3), "U1"))
+    await router.record(RepairAdvanced(started.progress.id, 1, 0))
+    router.wait(60)
+    if had_landed:
+        airflow.task("dag_0", "failed", try_number=2)
+    router.take_over()
+    await work(router)
+    assert [dag for dag, _ in airflow.cleared] == ["dag_0", "dag_1", "dag_2"][had_landed:]
+
+
+async def test_a_lost_reply_or_a_short_outage_still_clears_each_run_once(router, airflow):
+    incident = await storm(router, 3)
+    await confirm(router, await plan_repair(router, incident, "U1"))
+    airflow.fail_next("drop", method="clearTaskInstances")
+    airflow.fail_next("503", 3, method="taskInstances")
+    await work(router)
+    assert len(airflow.cleared) == 3 and not progress_of(router.state, incident).errors
+
+
+async def test_a_run_that_airflow_refuses_is_recorded_and_the_rest_go_on(router, airflow):
+    incident = await storm(router, 3)
+    await confirm(router, await plan_repair(router, incident, "U1"))
+    airflow.fail_next("409", method="clearTaskInstances")
+    await work(router)
+    (error,) = progress_of(router.state, incident).errors
+    assert error.startswith("dag_0 scheduled__0: ") and "secret-token" not in error and len(airflow.cleared) == 2
+
+
+async def test_with_the_api_down_there_is_nothing_to_confirm(router, airflow):
+    incident = await storm(router, 20)
+    airflow.fail_next("503", math.inf)
+    plan = await plan_repair(router, incident, "U1")
+    assert not plan.id and "503" in plan.summary
+
+
+async def test_a_slow_airflow_cuts_the_dry_run_short_but_not_the_repair(router, airflow, monkeypatch):
+    incident = await storm(router, 300)
+    real = repair.rerun
+
+    async def slow_after_ten(client, step, *arguments, **options):
+        if int(step.dag_id.removeprefix("dag_")) >= 10:
+            await asyncio.Event().wait()
+        return await real(client, step, *arguments, **options)
+
+    monkeypatch.setattr(repair, "rerun", slow_after_ten)
+    monkeypatch.setattr(repair, "DRY_RUNS_FOR_S", 2.0)
+    plan = await plan_repair(router, incident, "U1")
+    assert plan.summary.startswith("Reruns at least 300 tasks in 300 runs of 300 DAGs. Airflow's dry run covered")
+    assert (await confirm(router, plan)).progress.total == 300
