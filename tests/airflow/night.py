@@ -19,6 +19,7 @@ _SIDE_BY_SIDE = {
     "_AIRFLOW__SKIP_DATABASE_EXECUTOR_COMPATIBILITY_CHECK": "1",
 }
 _LAST_DAG = "last_word"
+_RETRY = re.compile(r"^[^:]* (is retrying|are retrying|retried)\b")
 
 
 @contextmanager
@@ -34,7 +35,9 @@ def started(folder):
             grouping={"max_pages": 50, "storm_dags": 2},
         )
         service = stack.enter_context(Stallhorn(folder / "stallhorn", rules))
-        airflow.env |= {"STALLHORN_URL": service.url, "STALLHORN_INGEST_TOKEN": INGEST_TOKEN}
+        # A stored Connection is harder to reach than two variables: each component has its own way to it.
+        connection = ("--conn-type", "generic", "--conn-host", service.url, "--conn-password", INGEST_TOKEN)
+        airflow.cli("connections", "add", "stallhorn_default", *connection)
         night = Night(airflow, service, slack, pagerduty, stack.enter_context(ThreadPoolExecutor(3)))
         stack.enter_context(airflow)
         stack.callback(lambda: (folder / "messages.txt").write_text(night.transcript()))
@@ -69,14 +72,10 @@ class Night:
         return self.wait(lambda: self.pages(dag), f"a page for {dag}")[0]
 
     def messages(self, dag, kind):
-        """The Slack messages that said "is retrying", "failed" or "missed its deadline" when they were posted."""
+        """A DAG's Slack messages of one kind: "retry", "failure" or "deadline"."""
         channel = "#team" if kind == "deadline" else "#alerts"
         found = [each for each in self.slack.posted(channel) if _mentions(first_text(each), dag)]
-        return [
-            each
-            for each in found
-            if ("retr" in first_text(each).partition(": ")[0].replace(dag, "")) == (kind == "retry")
-        ]
+        return [each for each in found if bool(_RETRY.search(first_text(each))) == (kind == "retry")]
 
     def message(self, dag, kind, saying=""):
         def found():

@@ -20,14 +20,15 @@ CLEARS_BY_RUN_ID = tuple(map(int, VERSION.split(".")[:2])) >= (3, 4)
 # How the one page for each DAG starts.
 PAGES = {
     "fails_for_good": "fails_for_good.load failed on try 2 of 2: ValueError: fails_for_good.load broke on try 2",
-    "fails_fast": "fails_fast.load failed on try 1 of 3: AirflowFailException: fails_fast.load broke on try 1",
+    "fails_fast": "fails_fast.load failed on try 1",
     "fails_mapped": "fails_mapped.load[1] failed on try 1 of 1: ValueError: fails_mapped.load broke on try 1",
-    "task_times_out": "task_times_out.load failed on try 1 of 1: AirflowTaskTimeout: ",
+    "task_times_out": "task_times_out.load failed on try 1 of 1: ",
     "run_times_out": "run_times_out failed: the run timed out (dagrun_timeout)",
     "is_killed": "is_killed.load failed on try 2 of 2: ",
     "has_own_callbacks": "has_own_callbacks.load failed on try 2 of 2: ValueError: ",
     "notifier_and_listener": "notifier_and_listener.load failed on try 2 of 2: ValueError: ",
     "fails_in_two_runs": "fails_in_two_runs.load failed on try 1 of 1: ValueError: ",
+    "fails_in_two_tasks": "fails_in_two_tasks",
     "fails_in_catchup": "fails_in_catchup.load failed",
     "fails_in_backfill": "Backfill of fails_in_backfill.load failed",
     "fails_200_times": "fails_200_times.load",
@@ -35,6 +36,13 @@ PAGES = {
 }
 RETRYING = ("retries_then_succeeds", "fails_for_good", "has_own_callbacks", "notifier_and_listener")
 LATE = ("misses_deadline", "names_our_deadline") if MAJOR >= 3 else ("misses_deadline",)
+FIRST_DAY, LAST_DAY = "2026-01-01T00:00:00+00:00", "2026-01-03T00:00:00+00:00"
+BACKFILL = (
+    f"airflow backfill create --dag-id fails_in_backfill --from-date {FIRST_DAY} --to-date {LAST_DAY}"
+    " --max-active-runs 1 --reprocess-behavior none"
+    if MAJOR >= 3
+    else f"airflow dags backfill fails_in_backfill -s {FIRST_DAY} -e {LAST_DAY} --continue-on-failures"
+)
 QUIET = ("skips", "ends_from_trigger")
 
 
@@ -46,15 +54,12 @@ def night(tmp_path_factory):
         others = {"fails_in_backfill", "fails_without_date"}
         for dag in dict.fromkeys((*LATE, *PAGES, *RETRYING, *QUIET, "is_killed_once")):
             if dag in scheduled:
-                airflow.pause(dag, False)
+                night.background.submit(airflow.shell, f"airflow dags unpause {dag}")
             elif dag not in others:
                 airflow.trigger(dag)
         if MAJOR >= 3:
             airflow.api("POST", "/dags/fails_without_date/dagRuns", {"logical_date": None})
-            backfill = "backfill create --dag-id fails_in_backfill --from-date 2026-01-01 --to-date 2026-01-03"
-        else:
-            backfill = "dags backfill fails_in_backfill -s 2026-01-01 -e 2026-01-03 --continue-on-failures"
-        night.backfill = night.background.submit(airflow.shell, f"airflow {backfill}", check=MAJOR >= 3)
+        night.backfill = night.background.submit(airflow.shell, BACKFILL, check=MAJOR >= 3)
         yield night
 
 
@@ -64,14 +69,15 @@ def browser():
         yield browser
 
 
-def expect_on_screen(night, browser, url, text):
-    with new_page(browser) as page:
+def expect_on_screen(night, browser, url, error):
+    # Airflow 2 prints the error below its traceback, and once more in a folded group.
+    with new_page(browser, viewport={"width": 1440, "height": 1200}) as page:
         night.airflow.log_in(page)
         page.goto(url)
         try:
-            expect(page.get_by_text(text).last).to_be_in_viewport(timeout=TIMEOUT_MS)
+            expect(page.get_by_text(error).filter(visible=True).first).to_be_in_viewport(timeout=TIMEOUT_MS)
         finally:
-            page.screenshot(path=night.airflow.home / f"{text.partition(' broke')[0].split()[-1]}.png")
+            page.screenshot(path=night.airflow.home / f"{error.split()[0]}.png")
 
 
 def repair(night, dag, command):
@@ -96,6 +102,17 @@ def test_a_missed_deadline_reaches_the_dags_owner_and_closes_when_the_run_succee
 def test_a_final_failure_pages_with_what_broke_and_why(night, dag):
     assert night.page(dag).summary.startswith(PAGES[dag])
     assert "data-eng" in night.message(dag, "failure").shown
+
+
+@pytest.mark.parametrize(
+    ("dag", "error"),
+    [
+        ("fails_fast", "Caused by ConnectionRefusedError: warehouse.example.com"),
+        ("task_times_out", "AirflowTaskTimeout"),
+    ],
+)
+def test_the_page_holds_the_error_as_airflow_raised_it(night, dag, error):
+    assert error in night.page(dag).details["Error"]
 
 
 def test_a_retry_shows_in_the_channel_and_then_says_that_it_succeeded(night):
@@ -153,12 +170,14 @@ def test_the_pages_command_reruns_that_task_in_that_run_and_nothing_else(night):
     [
         ("fails_for_good", {"load": 3, "load_more": 1}),
         ("fails_mapped", {"load[0]": 1, "load[1]": 2}),
+        ("fails_in_two_tasks", {"load": 2, "load_more": 1, "pull": 2}),
         ("run_times_out", None),
     ],
 )
 def test_the_messages_command_repairs_the_run_and_the_page_resolves(night, dag, tries):
     night.wait_for_runs(dag, "failed")
-    repair(night, dag, *night.message(dag, "failure").commands)
+    saying = "2 tasks failed" if dag == "fails_in_two_tasks" else ""
+    repair(night, dag, *night.message(dag, "failure", saying).commands)
     night.wait_for_runs(dag, "success")
     assert tries is None or night.tries(dag) == [tries]
     expect_resolved(night, dag)

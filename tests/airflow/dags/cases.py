@@ -83,6 +83,11 @@ with case("fails_in_two_runs"):
     task(lambda: None, task_id="load_more")()
     task(fail, task_id="load")() >> task(lambda: None, task_id="publish")()
 
+with case("fails_in_two_tasks"):
+    task(lambda: None, task_id="load_more")()
+    task(fail, task_id="load")()
+    task(fail, task_id="pull")()
+
 with case("fails_without_date"):
     task(lambda: None, task_id="load_more")()
     task(fail, task_id="load")()
