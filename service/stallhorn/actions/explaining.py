@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stallhorn.actions.describing import notification_view, problem_view, silence_view
 from stallhorn.actions.made_up import as_input
 from stallhorn.actions.views import Explanation, ExplanationList, NotificationView, RouteVerdict
-from stallhorn.engine.records import Problem, Silence
+from stallhorn.engine.records import Incident, Problem, Silence
 from stallhorn.engine.simulation import Simulation
 from stallhorn.engine.state import State
 from stallhorn.events.identity import moment
@@ -78,7 +78,7 @@ def _grouping(state: State, problem: Problem) -> str:
     first = state.problems.get(incident.rank)
     opener = f"that {wording.subject(first.event)} opened in run {first.event.run_id}" if first else "that was open"
     because = " The run failed because its task did." if problem.follows_task else storm
-    return f"It joined the incident {opener}, so those who knew of that got no new notification.{because}"
+    return f"It joined the incident {opener}, and shares its notifications.{because}"
 
 
 def explain_past(
@@ -91,11 +91,11 @@ def explain_past(
     run: str = "",
     kind: str = "",
     airflow: str = "",
-    incident: str = "",
+    incident: Incident | None = None,
     limit: int = 1,
 ) -> ExplanationList:
     """The latest problems that fit. A run's failure that only follows from its task's comes last."""
-    problems = state.members(incident) if incident else list(state.problems.values())
+    problems = state.problems_of(incident) if incident else list(state.problems.values())
     for field, value in (("dag_id", dag), ("task_id", task), ("run_id", run), ("kind", kind), ("airflow", airflow)):
         if value:
             problems = [each for each in problems if getattr(each.event, field) == value]

@@ -29,7 +29,7 @@ async def create_silence(
     """`match` is a block as the rules have them, and `duration` reads like `2h`."""
     checked_match(service.rules, match)
     try:
-        duration_s = parse_duration(duration[:100])
+        duration_s = parse_duration(duration)
     except ValueError as error:
         raise InvalidRequestError(f"duration: {error}") from None
     if len(comment) > MAX_COMMENT:

@@ -126,4 +126,4 @@ class Remote:
             cause = str(json.loads(body)["error"])
         except (ValueError, KeyError, TypeError):
             return f"{self.url} answered {status}, and not as Stallhorn does. Check --url or STALLHORN_URL."
-        return f"{'Not now' if status == 503 else 'Refused'}: {cause.rstrip('.')}."
+        return f"{'Not now' if status == 503 else 'Refused'}: {cause}{'' if cause.endswith(('.', '?')) else '.'}"

@@ -29,7 +29,7 @@ class Query(Struct, forbid_unknown_fields=True):
 
 
 class Paged(Query):
-    cursor: Annotated[str, Meta(max_length=2000, description="`next` of the page before.")] = ""
+    cursor: Annotated[str, Meta(description="`next` of the page before.")] = ""
     limit: Annotated[int, Meta(ge=1, description=f"A page holds at most {MAX_LIMIT}.")] = DEFAULT_LIMIT
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from stallhorn.actions import explaining
 from stallhorn.actions.history import History, read_history
+from stallhorn.actions.incidents import find_incident
 from stallhorn.actions.made_up import made_up_event
 from stallhorn.actions.service import Service
 from stallhorn.actions.views import ExplanationList, when
@@ -41,7 +42,8 @@ class HistoryQuery(Query):
 @endpoints.on("GET", "/v1/explain")
 async def explain_past(service: Service, query: PastQuery) -> ExplanationList:
     """Say who was told of the latest problems that fit, and why."""
-    return explaining.explain_past(service.state, service.rules, service.now(), **asdict(query))
+    wanted = asdict(query) | {"incident": find_incident(service.state, query.incident) if query.incident else None}
+    return explaining.explain_past(service.state, service.rules, service.now(), **wanted)
 
 
 @endpoints.on("POST", "/v1/explain")

@@ -1,0 +1,144 @@
+"""The checks of `stallhorn doctor`. Each says what works, or what is wrong and how to mend it."""
+
+import asyncio
+import os
+import secrets
+import tempfile
+from collections.abc import Awaitable, Collection
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from stallhorn.airflow.diagnosis import diagnose
+from stallhorn.airflow.errors import AirflowError
+from stallhorn.cli.options import fail, secret_setting
+from stallhorn.cli.terminal import count, plain
+from stallhorn.messages.model import Delivery, Message
+from stallhorn.receivers.base import DeliveryError, Receiver
+from stallhorn.receivers.registry import build_receiver
+from stallhorn.rules.document import RulesError, suggestion
+from stallhorn.rules.loading import load_rules
+from stallhorn.rules.receivers import ReceiverSection
+from stallhorn.rules.routing import Rules
+from stallhorn.store.connection import Connection
+from stallhorn.store.embedded import embedded_redis, socket_url
+from stallhorn.store.errors import StoreFullError, StoreUnavailableError, UnusableStoreError
+
+TIMEOUT_S = 30.0
+
+Status = Literal["ok", "warning", "failed"]
+
+
+class Checkup(NamedTuple):
+    subject: str
+    status: Status
+    detail: str
+
+
+class Store(NamedTuple):
+    # Empty for the embedded one.
+    url: str
+    prefix: str
+    data_dir: Path
+
+
+class _Caveat(Exception):
+    """It works, but not safely."""
+
+
+async def run_checkups(config: Path, store: Store, send_test: Collection[str]) -> list[Checkup]:
+    # By itself, since importing a receiver's SDK can hold the loop for longer than Redis is given to answer.
+    redis = await _checkup("Redis", _redis(store.url, store.prefix) if store.url else _embedded(store))
+    checks: dict[str, Awaitable[str]] = {}
+    try:
+        rules = load_rules(config, with_secrets=True)
+    except RulesError as error:
+        found = [Checkup("rules", "failed", str(each)) for each in error.mistakes]
+        found.append(Checkup("receivers and Airflows", "warning", "not checked, since the rules did not load"))
+    else:
+        found = [Checkup("rules", "ok", f"{config} has {count(len(rules.routes), 'route')}, and every secret is set")]
+        checks = _checks_of(rules, send_test)
+    return [redis, *found, *await asyncio.gather(*(_checkup(*each) for each in checks.items()))]
+
+
+def _checks_of(rules: Rules, send_test: Collection[str]) -> dict[str, Awaitable[str]]:
+    receivers = rules.file.receivers
+    for name in send_test:
+        if name not in receivers:
+            fail(plain(f"--send-test: unknown receiver {name!r}. {suggestion(name, receivers)}"))
+    checks: dict[str, Awaitable[str]] = {
+        f"receiver {name}": _receiver(name, section, send_test=name in send_test) for name, section in receivers.items()
+    }
+    return checks | {f"Airflow {name}": diagnose(section) for name, section in rules.file.airflows.items()}
+
+
+async def _checkup(subject: str, check: Awaitable[str]) -> Checkup:
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            return Checkup(subject, "ok", await check)
+    except _Caveat as caveat:
+        return Checkup(subject, "warning", str(caveat))
+    except TimeoutError:
+        return Checkup(subject, "failed", f"no answer in {TIMEOUT_S:.0f} s: check its address, and any firewall")
+    except (DeliveryError, AirflowError, StoreFullError, UnusableStoreError) as error:
+        return Checkup(subject, "failed", str(error))
+    except StoreUnavailableError as error:
+        return Checkup(subject, "failed", f"{str(error).rstrip('.')}. Start it, or correct --redis or STALLHORN_REDIS")
+    except OSError as error:
+        return Checkup(subject, "failed", f"{error.strerror}: {error.filename}")
+
+
+async def _redis(url: str, prefix: str, *, is_embedded: bool = False) -> str:
+    connection = Connection(url, prefix, "" if is_embedded else secret_setting("STALLHORN_REDIS_PASSWORD"))
+    try:
+        await connection.check()
+    finally:
+        await connection.close()
+    if not connection.has_append_only_file:
+        raise _Caveat(f"{connection.description}, with no append-only file: a restart loses pages. Set appendonly yes")
+    return f"{connection.description}, takes events, {connection.status.backlog:,} waiting"
+
+
+async def _embedded(store: Store) -> str:
+    folder = store.data_dir.resolve()
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UnusableStoreError(f"{nearest} is not a folder that this user can write to: give another --data-dir")
+    with tempfile.TemporaryDirectory() as scratch:
+        # A socket's path must be short.
+        (link := Path(scratch) / "running").symlink_to(folder / "redis")
+        try:
+            return (
+                f"embedded, and running in {folder}: {await _redis(socket_url(link), store.prefix, is_embedded=True)}"
+            )
+        except StoreFullError:
+            raise
+        except StoreUnavailableError:
+            # A throwaway one shows that it can start, and leaves the real data alone.
+            async with embedded_redis(Path(scratch)) as url:
+                version = (await _redis(url, store.prefix, is_embedded=True)).partition(",")[0]
+    return f"embedded, and not running in {folder} now. {version} is installed, and starts"
+
+
+async def _receiver(name: str, section: ReceiverSection, *, send_test: bool) -> str:
+    try:
+        receiver = build_receiver(name, section)
+    except ValueError as error:
+        raise DeliveryError(str(error).removeprefix(f"receiver {name}: ")) from None
+    try:
+        found = await receiver.diagnose()
+        return await _send_test(receiver) if send_test else found
+    finally:
+        await receiver.close()
+
+
+async def _send_test(receiver: Receiver) -> str:
+    key = f"test-{secrets.token_hex(4)}"
+    title = "A test from `stallhorn doctor`: nothing is wrong"
+    message = Message(incident=key, kind="trouble", state="open", title=title)
+    receipt = await receiver.send(Delivery(key=key, version=1, action="open", message=message, alarm=True))
+    await asyncio.sleep(receiver.interval_s)
+    over = replace(message, state="resolved", status="The test is over")
+    await receiver.send(Delivery(key=key, version=2, action="resolve", message=over, receipt=receipt))
+    return "took a test notification, and its resolve"

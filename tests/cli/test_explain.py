@@ -1,0 +1,54 @@
+import json
+
+import pytest
+
+from tests.support.events import event, rules_with, write_rules
+from tests.support.service import stallhorn
+
+
+@pytest.fixture
+def explain(tmp_path):
+    def run(*options, **sections):
+        return stallhorn("explain", "--config", write_rules(tmp_path / "rules.yaml", rules_with(**sections)), *options)
+
+    return run
+
+
+def test_it_says_why_earlier_routes_passed_and_who_is_told_when(explain):
+    shown = explain(
+        *("--dag", "orders", "--task", "load", "--tag", "tier2", "--at", "2026-01-12T03:00Z"),
+        *("--error", "OperationalError: dwh.example.com refused after 3 tries"),
+        windows={"office": {"from": "09:00", "to": "17:00"}},
+        routes=[
+            {"name": "urgent", "match": {"tags": "tier1"}, "to": "oncall"},
+            {"to": "team", "hold_until": "office", "escalate": {"after": "30m", "to": "oncall"}},
+        ],
+    ).stdout
+    assert "tags is tier2, and it wants tier1" in shown
+    assert "after 6h     team    is told" in shown
+    assert "after 6h30m  oncall  is paged (escalation)" in shown
+    assert "dwh.example.com refused after # tries" in shown
+
+
+@pytest.mark.parametrize(
+    ("route", "verdict"),
+    [
+        ({"to": []}, "its route drops it on purpose"),
+        ({"to": "oncall", "after_failures": 3}, "oncall is told after 3 failed runs in a row"),
+        ({"to": "oncall", "shadow": True}, "oncall would have been told, but the route is a shadow"),
+    ],
+)
+def test_it_says_why_no_one_is_told(explain, route, verdict):
+    found = json.loads(explain(json.dumps(event("failure", extra=1)), "--json", routes=[route]).stdout)
+    assert found["explanations"][0]["verdict"] == f"No one is told: {verdict}."
+
+
+def test_a_success_is_not_routed_unless_a_route_asks_for_it(explain):
+    options = ("--dag", "orders", "--kind", "success")
+    assert "routed only by a route that names" in explain(*options).stdout
+    assert "Told: team." in explain(*options, routes=[{"match": {"kind": "success"}, "to": "team"}]).stdout
+
+
+def test_a_time_that_cannot_be_read_is_refused_and_not_taken_as_now(explain):
+    done = explain("--dag", "orders", "--at", "3am")
+    assert done.returncode == 1 and "occurred_at: '3am' cannot be read" in done.stderr

@@ -1,0 +1,71 @@
+import json
+
+from tests.api.helpers import incidents
+from tests.support.events import event, rules_with, stamp, write_rules
+from tests.support.service import Stallhorn, stallhorn
+from tests.support.stand_in import free_port
+
+
+def output(service, *arguments):
+    done = service.cli(*arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_an_incident_is_handled_from_the_terminal(serve):
+    service = serve()
+    service.send(event("failure", error="KeyError: \x1b[2J[bold]price"), event("failure", slot=60))
+    (found,) = incidents(service, 1, search="price")
+    key, command = found["id"], f"airflow tasks clear orders -t load -s {stamp(0)} -e {stamp(0)} -f -d -y"
+
+    assert rf"{key}  open" in (listed := output(service, "incidents")) and r"\x1b[2J[bold]price" in listed
+    assert f"{key} is acknowledged" in output(service, "ack", key, "--author", "responder")
+    shown = output(service, "incidents", key)
+    assert "by responder" in shown and found["log_url"] in shown and command in shown
+    assert "Paged: oncall. Told: alerts." in output(service, "explain", "--incident", key)
+    assert f"{key} is resolved" in output(service, "resolve", key)
+    pasted = output(service, "unrepaired", "--incident", key).splitlines()
+    assert [line for line in pasted if line and not line.startswith("#")] == [command]
+    assert output(service, "unrepaired", "--incident", key, "dismiss") == "Dismissed 1 run.\n"
+    assert json.loads(output(service, "unrepaired", "--incident", key, "--json"))["dags"] == []
+    assert "Nothing at all has come from that DAG" in output(service, "explain", "--past", "--dag", "order")
+
+
+def test_a_silence_is_made_explained_and_ended_from_the_terminal(serve):
+    service = serve()
+    made = json.loads(output(service, "silence", "create", "dag=a*", "dag=b", "task!=x", "--for", "1h", "--json"))
+    assert made["match"] == {"dag": ["a*", "b"], "not": [{"task": "x"}]}
+    assert made["id"] in output(service, "silence", "list")
+    asked = stallhorn("explain", "--dag", "b", "--task", "t", env=service.env | {"STALLHORN_CONFIG": None})
+    assert f"No one is told: silence {made['id']} matches it" in asked.stdout
+    output(service, "silence", "end", made["id"])
+    assert output(service, "silence", "list") == "No silences.\n"
+    assert "Did you mean 'dag'?" in service.cli("silence", "create", "dags=a").stderr
+
+
+def test_replay_takes_every_event_of_the_services_history_once(serve, tmp_path):
+    service = serve()
+    service.send(*(event("failure", map_index=n) for n in range(4500)))
+    service.send(event("failure", map_index=0))
+    muted = write_rules(tmp_path / "muted.yaml", rules_with(routes=[{"to": []}]))
+
+    shown = output(service, "replay", "--history", "--config", muted, "--against", service.rules_path)
+
+    assert "4,500 events" in shown and "would have paged 0 times and not 1" in shown
+    assert "4,500 failures would have reached no one" in shown
+
+
+def test_the_embedded_defaults_token_is_found_and_a_wrong_or_missing_one_is_explained(tmp_path, slack, pagerduty):
+    tokens = {"STALLHORN_ADMIN_TOKEN": None, "STALLHORN_INGEST_TOKEN": None}
+    with Stallhorn(tmp_path, rules_with(slack, pagerduty), env=tokens) as service:
+
+        def complaint(**env):
+            done = stallhorn("incidents", env=service.env | env)
+            assert done.returncode == 1
+            return done.stderr
+
+        assert output(service, "incidents") == "No open incidents.\n"
+        assert "refused the token" in complaint(STALLHORN_ADMIN_TOKEN_FILE=tmp_path / "data" / "ingest-token")
+        assert "No admin token" in complaint(STALLHORN_DATA_DIR=tmp_path / "elsewhere")
+        assert "Is `stallhorn serve` running there?" in complaint(STALLHORN_URL=f"http://127.0.0.1:{free_port()}")
+        assert "must look like http://" in complaint(STALLHORN_URL="localhost:9876")
