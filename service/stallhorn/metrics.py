@@ -25,3 +25,19 @@ TIME_TO_NOTIFY = Histogram(
 )
 RULES_RELOADS = Counter("stallhorn_rules_reloads", "Changes of the rules file.", ["result"])
 RULES_VALID = Gauge("stallhorn_rules_valid", "Whether the rules file on disk is the one in force.")
+
+# Prometheus cannot see the rise of a series that first appears at 1.
+for _result in ("accepted", "duplicate", "rejected"):
+    EVENTS.labels(_result)
+for _status in (400, 401, 413, 422, 503):
+    REFUSED_REQUESTS.labels(_status)
+for _result in ("loaded", "refused"):
+    RULES_RELOADS.labels(_result)
+
+
+def start_at_zero(receiver: str) -> None:
+    TIME_TO_NOTIFY.labels(receiver)
+    for action in ("open", "update", "resolve"):
+        DELIVERIES.labels(receiver, action)
+    for reason in ("permanent", "transient", "throttled"):
+        DELIVERY_FAILURES.labels(receiver, reason)

@@ -12,7 +12,7 @@ from tests.support.waiting import wait_until
 
 
 class RedisServer:
-    """`settings` are redis.conf directives, with underscores for dashes. It keeps its port and data across a restart."""
+    """`settings` are redis.conf directives, with underscores for dashes. A restart keeps its port and data."""
 
     def __init__(self, folder, *, program="redis-server", **settings):
         self.folder, self.port = Path(folder), free_port()
@@ -153,3 +153,12 @@ class Cluster(ExitStack):
             )
             self.push(starting.pop_all())
         return self
+
+    def move(self, slot, source, target):
+        source_id, target_id = (each.client.execute_command("CLUSTER", "MYID") for each in (source, target))
+        target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+        while keys := source.client.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 100):
+            source.client.migrate("127.0.0.1", target.port, keys, 0, 5000, replace=True)
+        for node in (target, source):
+            node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target_id)

@@ -54,7 +54,7 @@ class Stallhorn:
             trust_env=False,
             verify=False,
         )
-        self.process = None
+        self.process, self.has_planted_bug = None, False
 
     def __enter__(self):
         return self.start()
@@ -64,7 +64,7 @@ class Stallhorn:
         self.http.close()
         if failure:
             print(self.output[-5000:])
-        else:
+        elif not self.has_planted_bug:
             assert "Traceback" not in self.output, self.output[-5000:]
 
     def start(self, wait=True):
@@ -99,6 +99,12 @@ class Stallhorn:
     def kill(self):
         self.stop(signal.SIGKILL)
 
+    def refusal_to_start(self):
+        """What it says as it ends with 1."""
+        ended = self.cli("serve")
+        assert ended.returncode == 1 and "Traceback" not in ended.stderr, ended.stderr
+        return ended.stderr
+
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
 
@@ -129,6 +135,9 @@ class Stallhorn:
         for start in range(0, len(events), 1000):
             response = self.post(*events[start : start + 1000])
             assert response.status_code == 202 and not response.json()["rejected"], response.text
+
+    def send_until_accepted(self, *events):
+        wait_until(lambda: self.post(*events).status_code == 202, "ingest to take the events")
 
     def cli(self, *arguments, **options):
         """Runs a command against this service."""

@@ -1,5 +1,6 @@
 """The connection to Redis: its keys and scripts, its clock, and whether it is fit to use."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from hashlib import sha1
@@ -63,7 +64,7 @@ class Connection:
         try:
             if self._redis is None:
                 raise StoreUnavailableError("not connected to Redis yet")
-            return await command(self._redis)
+            return await _cancellable(command(self._redis))
         except (RedisError, OSError) as error:
             raise _unavailable(error) from error
 
@@ -114,7 +115,7 @@ class Connection:
 
     async def _check(self) -> None:
         try:
-            address = await self._locator.primary()
+            address = await _cancellable(self._locator.primary())
         except (RedisError, OSError) as error:
             # The primary may be well while those who point to it are not.
             if self._redis is None:
@@ -166,6 +167,21 @@ class Connection:
         await self._locator.close()
         if self._redis:
             await self._redis.aclose()
+
+
+async def _cancellable(work: Awaitable[Any]) -> Any:
+    """redis-py sends under `asyncio.wait_for`, which in Python 3.11 can swallow a cancellation.
+
+    A loop that outlived its own would hold up a stop, or go on renewing the lease of a leader that has stood down.
+    """
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
+    try:
+        return await work
+    finally:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 def _unavailable(error: Exception) -> StoreUnavailableError:

@@ -50,15 +50,22 @@ class Locator:
         self._sentinel_options = {
             name: self._options.pop(f"sentinel_{name}", None) for name in ("username", "password")
         } | {"db": 0}
+        try:
+            self.client(None).connection_pool.make_connection()
+        except (TypeError, RedisError):
+            raise UnusableStoreError(f"the Redis URL has an option that does not fit. Write it as {_FORMS}") from None
         self._is_cluster: bool | None = None if self._seeds else False
         self._askers: dict[Address, Redis] = {}
 
     def client(self, address: Address | None, timeout_s: float = TIMEOUT_S, **overrides: Any) -> Redis:
-        options = self._options | overrides | ({"host": address[0], "port": address[1]} if address else {})
+        where: dict[str, Any] = {"host": address[0], "port": address[1]} if address else {}
         # Every call is safe to repeat, and one retry replaces a connection that has gone stale.
         retry = Retry(NoBackoff(), 1, (RedisConnectionError,))
         defaults: dict[str, Any] = {"socket_timeout": timeout_s, "socket_connect_timeout": timeout_s, "protocol": 2}
-        return Redis.from_pool(BlockingConnectionPool(64, timeout_s, retry=retry, **defaults | options))
+        # Without this the client names itself to the server, which an ACL user may not be allowed to.
+        defaults["driver_info"] = None
+        options = defaults | self._options | overrides | where
+        return Redis.from_pool(BlockingConnectionPool(64, timeout_s, retry=retry, **options))
 
     async def primary(self) -> Address | None:
         """No address stands for the unix socket."""

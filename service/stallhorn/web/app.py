@@ -11,7 +11,7 @@ from stallhorn.web.tokens import Tokens
 
 def build_app(service: Service, tokens: Tokens) -> web.Application:
     """There is no middleware here, since every posted event would pay for it."""
-    app = web.Application(client_max_size=MAX_BODY_BYTES + 1)
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
     app[SERVICE], app[TOKENS] = service, tokens
     app.router.add_post(ingest.PATH, ingest.Ingest(service, tokens).post)
     app.add_routes(health.routes)

@@ -181,6 +181,8 @@ class Deliverer:
             self._spawn(self._conclude(key, self._fail(lane, notification, error, now)))
             return
         delivery = delivery_for(notification, self._compose(notification))
+        if notification.destination not in ("", listing.destination):
+            delivery = replace(delivery, receipt="")
         if setbacks := self._setbacks.get(key):
             delivery = replace(delivery, unsure_since=setbacks.unsure_since)
         elif notification.created_at < self._taken_over_at and delivery.action == "open":

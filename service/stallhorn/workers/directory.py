@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
+from stallhorn import metrics
 from stallhorn.engine.records import Notification
 from stallhorn.events.identity import derived_id
 from stallhorn.receivers.base import DeliveryError, Receiver
@@ -43,6 +44,7 @@ class Directory:
 
     def _build(self, name: str, section: ReceiverSection) -> Listing:
         self._all.append(build_receiver(name, section))
+        metrics.start_at_zero(name)
         return Listing(section, self._all[-1], derived_id(type(section).__name__, section.destination()))
 
     def named(self, name: str) -> Listing | None:
@@ -56,6 +58,9 @@ class Directory:
             return listing
         if found := destination and (self._by_destination.get(destination) or self._revive(name, destination)):
             return found
+        if listing and not notification.pager:
+            # In a chat there is nothing to close, so the news goes on at the new address.
+            return listing
         cause = "its secret or address has changed, and the old one is gone" if listing else "it is not in the rules"
         raise DeliveryError(cause, permanent=True)
 
