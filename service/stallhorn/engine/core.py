@@ -99,7 +99,7 @@ class Engine:
         context = self._context
         context.rules, context.silences = rules, None
         for problem in self.state.problems.values():
-            if problem.held:
+            if problem.held and not problem.outcome:
                 context.wake(problem, context.now)
 
     def advance(self, now: float) -> None:

@@ -59,6 +59,12 @@ def live_notifications(context: Context, problem: Problem) -> list[Notification]
     return [found for each in problem.notifications if (found := notifications[each]).state != "resolved"]
 
 
+def refresh_all(context: Context, problem: Problem) -> None:
+    """What its messages say of it has changed."""
+    for notification in live_notifications(context, problem):
+        outbox.refresh(context, notification)
+
+
 def set_acknowledged(context: Context, problem: Problem, author: str) -> None:
     """With no author, the acknowledgement is taken back."""
     incident = context.state.incidents[problem.incident]

@@ -75,6 +75,7 @@ class Undelivered(_Input):
 
 class Resend(_Input):
     notifications: list[str]
+    author: str = ""
 
 
 class Trouble(_Input):

@@ -5,7 +5,7 @@ from sys import intern
 from stallhorn.engine import outbox, storms
 from stallhorn.engine.announcing import announce
 from stallhorn.engine.context import Context
-from stallhorn.engine.coverage import live_notifications
+from stallhorn.engine.coverage import live_notifications, refresh_all
 from stallhorn.engine.grouping import group, incident_of_failed_task, is_run_failure
 from stallhorn.engine.records import Outcome, Problem, run_key
 from stallhorn.events.identity import THE_RUN, moment
@@ -69,9 +69,7 @@ def replace_event(context: Context, problem: Problem, event: Event) -> None:
     context.state.touch(problem)
 
 
-def refresh(context: Context, problem: Problem) -> None:
-    for notification in live_notifications(context, problem):
-        outbox.refresh(context, notification)
+refresh = refresh_all
 
 
 def close(context: Context, problem: Problem, outcome: Outcome, by: str = "") -> None:
@@ -80,7 +78,7 @@ def close(context: Context, problem: Problem, outcome: Outcome, by: str = "") ->
     problem.unrepaired = problem.event.kind == "failure" and outcome in _LEFT_UNREPAIRED
     if problem.deferred_outcome in ("repaired", "marked"):
         problem.unrepaired = False
-    problem.deferred_outcome, problem.held, problem.wake_at = "", "", 0.0
+    problem.deferred_outcome, problem.wake_at = "", 0.0
     state.touch(problem)
     context.failing.drop(problem)
     forget_at = context.now + context.rules.file.limits.history

@@ -1,6 +1,7 @@
 """Silences hold back notifications. They resolve nothing."""
 
 from stallhorn.engine.context import Context
+from stallhorn.engine.coverage import refresh_all
 from stallhorn.engine.inputs import Silenced, SilenceEnded
 from stallhorn.engine.records import Problem, Silence, run_key
 from stallhorn.rules.match import Match
@@ -48,6 +49,7 @@ def begin(context: Context, asked: Silenced) -> None:
         for problem in problems:
             if problem.incident and (found := silence_for(context, problem)):
                 hold(context, problem, found)
+                refresh_all(context, problem)
     _stop_queued(context)
 
 

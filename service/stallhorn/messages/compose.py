@@ -21,6 +21,7 @@ from stallhorn.rules.schema import Route
 MAX_TITLE = 250
 MAX_TROUBLE_TITLE = 700
 MAX_COMMANDS = 3
+_RECOVERIES = ("repaired", "superseded", "cleared", "announced")
 
 
 def delivery_for(notification: Notification, message: Message) -> Delivery:
@@ -48,12 +49,16 @@ def message_for(state: State, rules: Rules, notification: Notification) -> Messa
     message = _compose(state, rules, incident, problems, lead, route)
     acknowledged = f"Acknowledged by {notification.acked_by}" if notification.state == "acknowledged" else ""
     replaced = notification.replaced_by and "Still failing, and paged again under a new alert"
+    notes = [*_why_this_receiver(notification), *message.notes]
+    if notification.pager and notification.state != "resolved" and not rules.file.public_url:
+        # PagerDuty keeps showing the first trigger, however the incident grows.
+        notes.append(f"This may grow. To see all of it: stallhorn incidents {incident.id}")
     message = replace(
         message,
         state=notification.state,
         severity=notification.severity,
         status=replaced or ". ".join(filter(None, (acknowledged, message.status))),
-        notes=(*_why_this_receiver(notification), *message.notes),
+        notes=tuple(notes),
     )
     return _with_templates(message, lead, route) if route and (route.title or route.text) else message
 
@@ -113,11 +118,12 @@ def _compose(
         incident=incident.id,
         kind=incident.kind,
         state=incident.state,
+        recovered=all(each.outcome in _RECOVERIES for each in problems),
         severity=incident.severity,
         title=title_of(rules, incident, problems, lead),
-        status=wording.progress(problems),
+        status=". ".join(filter(None, (wording.progress(problems), _silenced(state, lead)))),
         facts=() if is_overflow else tuple(_facts(lead)),
-        error="" if is_overflow or event.kind == "trouble" else error_text(event) or wording.cause(event),
+        error="" if is_overflow else error_text(event),
         log_tail=lead.log_tail,
         links=tuple(_links(rules, incident, lead, route)),
         lines=lines,
@@ -130,6 +136,11 @@ def _compose(
         dags=tuple(dags_of(problems)),
         problem_count=len(problems),
     )
+
+
+def _silenced(state: State, lead: Problem) -> str:
+    silence = None if lead.outcome else state.silences.get(lead.silence)
+    return f"Silenced by {silence.author} until {wording.clock(silence.ends_at)}" if silence else ""
 
 
 def _facts(lead: Problem) -> Iterator[tuple[str, str]]:
@@ -181,9 +192,6 @@ def _notes(state: State, rules: Rules, incident: Incident, lead: Problem) -> Ite
         errors = f", {len(repair.errors)} with errors" if repair.errors else ""
         runs = wording.count(len(repair.steps), "run")
         yield f"Repair by {repair.author}: {repair.done:,} of {runs} started{errors}."
-    if not rules.file.public_url and event.kind == "failure":
-        # PagerDuty keeps showing the first trigger, however the incident grows.
-        yield f"For all that this covers by now: stallhorn incidents {incident.id}"
 
 
 def _started(repair: Repair) -> float:

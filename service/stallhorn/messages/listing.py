@@ -35,7 +35,8 @@ def _first(number: int, problems: list[Problem]) -> list[Problem]:
 
 def _with_every_cause(problems: list[Problem]) -> dict[Problem, str]:
     """A cause that the title does not give must not hide below the cut."""
-    first = _first(MAX_LINES, problems)
+    one_a_dag = list({each.event.dag_id: each for each in reversed(problems) if not each.outcome}.values())
+    first = _first(MAX_LINES, one_a_dag if len(one_a_dag) >= MAX_LINES else problems)
     titled = first[0].signature
     others = {each.signature: each for each in problems if not each.outcome and each.signature != titled}
     texts = {}

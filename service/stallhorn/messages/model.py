@@ -24,6 +24,8 @@ class Message(Struct, frozen=True, kw_only=True):
     incident: str
     kind: str
     state: Literal["open", "acknowledged", "resolved"]
+    # Resolved, and because it works again.
+    recovered: bool = False
     severity: Literal["critical", "error", "warning", "info"] = "error"
     # What broke, in one line that suits a phone's notification.
     title: str

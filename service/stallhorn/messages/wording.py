@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from stallhorn.engine.records import Problem
+from stallhorn.events.error_text import WORKER_LOST
 from stallhorn.events.model import Event
+from stallhorn.events.signature import cause_text
 
 _VERBS = {
     "failure": ("failed", "failed"),
@@ -60,6 +62,8 @@ def attempt(event: Event) -> str:
         return ""
     if event.max_tries is None:
         return str(event.try_number)
+    if event.kind == "failure" and event.try_number <= event.max_tries:
+        return f"{event.try_number} of {event.max_tries + 1}, and will not be retried"
     return f"{event.try_number} of {max(event.try_number, event.max_tries + 1)}"
 
 
@@ -69,6 +73,10 @@ def cause(event: Event) -> str:
         return "someone marked it as failed"
     if not event.error:
         return _RUN_REASONS.get(event.reason or "", event.reason or "")
+    if (event.error.type or "").endswith("AirflowTaskTimeout"):
+        return "it timed out (execution_timeout)"
+    if cause_text(event) == WORKER_LOST.text:
+        return "its worker was lost (killed, or out of memory?)"
     lines = (event.error.message or "").strip().splitlines() or [""]
     # A traceback names its cause last.
     line = lines[-1] if lines[0].startswith("Traceback") else lines[0]
