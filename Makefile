@@ -1,0 +1,65 @@
+AIRFLOW_VERSION ?= 3.4.1
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := AIRFLOW_VERSION=$(AIRFLOW_VERSION) $(BIN)/pytest
+
+.PHONY: run test test-airflow test-deploy lint chaos bench dist
+
+# Serves config/stallhorn.yaml on the embedded Redis, and posts a sample retry, failure and deadline.
+run: .venv/runtime
+	@scripts/install-packages redis-server
+	@$(BIN)/python scripts/post_samples.py config/stallhorn.yaml .stallhorn & \
+		exec $(BIN)/stallhorn serve --config config/stallhorn.yaml --data-dir .stallhorn
+
+test: .venv/development
+	@scripts/install-packages redis-server chromium git
+	@scripts/install-redis-variants
+	@scripts/install-airflow $(AIRFLOW_VERSION)
+	$(PYTEST) -q -n 3 --dist loadfile -m "not deploy and not image"
+
+# Only what involves Airflow, as in `make test-airflow AIRFLOW_VERSION=2.11.2`.
+test-airflow: .venv/development
+	@scripts/install-packages redis-server chromium
+	@scripts/install-airflow $(AIRFLOW_VERSION)
+	$(PYTEST) -q -n 2 --dist loadfile tests/airflow tests/client tests/watcher tests/hooks
+
+# The chart, the alert rules and the image. Building the image needs root.
+test-deploy: .venv/development
+	@scripts/install-packages redis-server
+	@scripts/install-deploy-tools
+	$(PYTEST) -q -m "deploy or image"
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --config-file client/pyproject.toml client/airflow_provider_stallhorn
+	$(BIN)/lint-imports
+
+chaos: .venv/development
+	@scripts/install-packages redis-server
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/development
+	@scripts/install-packages redis-server prometheus-alertmanager
+	@scripts/install-airflow $(AIRFLOW_VERSION)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+dist: $(BIN)/uv
+	$(BIN)/uv build --out-dir dist .
+	$(BIN)/uv build --out-dir dist client
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/runtime: requirements.lock pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements $<
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	@touch $@
+
+.venv/development: requirements-dev.lock .venv/runtime
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements $<
+	@touch $@

@@ -1,0 +1,45 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from benchmarks import race
+from benchmarks.contenders import Alertmanager
+from benchmarks.waits import WAITS
+
+
+def spread(values):
+    """The median, then the least and the most."""
+    middle, least, most = (
+        f"{value:,.{0 if value >= 100 else 1 if value >= 3 else 2}f}"
+        for value in (median(values), min(values), max(values))
+    )
+    return f"{middle} ({least} to {most})" if len(values) > 1 else middle
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Prints each figure as a Markdown row.")
+    parser.add_argument("only", nargs="*", help=f"run only those that hold one of these words: {[*race.RACES, *WAITS]}")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+
+    def chosen(table):
+        return [each for name, each in table.items() if any(word in name for word in options.only or [""])]
+
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Alertmanager {Alertmanager.version()}\n")
+    print("| Measure | Stallhorn | Alertmanager | Ratio |\n|---|---|---|---|", flush=True)
+    for each in chosen(race.RACES):
+        for name, ours, theirs in race.run(each, options.rounds):
+            ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+            print(f"| {name} | {spread(ours)} | {spread(theirs)} | {spread(ratios)} |", flush=True)
+    print("\n| What | Measured |\n|---|---|")
+    for each in chosen(WAITS):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, values in each(Path(folder)):
+                print(f"| {name} | {spread(values)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

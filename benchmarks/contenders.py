@@ -1,0 +1,138 @@
+"""The two routers, each behind the same few methods."""
+
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+from tests.support.events import AIRFLOW_URL, rules_with, write_rules
+from tests.support.pagerduty import ROUTING_KEY
+from tests.support.service import INGEST_TOKEN, Stallhorn, environment
+from tests.support.stand_in import free_port
+from tests.support.waiting import wait_until
+
+ALERTMANAGER = shutil.which("alertmanager") or shutil.which("prometheus-alertmanager")
+
+
+class Contender:
+    def processes(self):
+        parent = psutil.Process(self.pid)
+        return [parent, *parent.children(recursive=True)]
+
+    def cpu_s(self):
+        """By the scheduler's own count, which is finer than clock ticks."""
+        threads = (path for each in self.processes() for path in Path(f"/proc/{each.pid}/task").glob("*/schedstat"))
+        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+    def memory_bytes(self):
+        return sum(each.memory_info().rss for each in self.processes())
+
+
+class OurRouter(Contender):
+    """With its defaults, on its embedded Redis, which writes every event to disk before the 202."""
+
+    name, path = "Stallhorn", "/v1/events"
+
+    def __init__(self, folder, slack, pagerduty, *, at_once):
+        self.service = Stallhorn(folder, rules_with(slack, pagerduty))
+        self.port = self.service.port
+
+    def __enter__(self):
+        self.pid = self.service.start().process.pid
+        wait_until(lambda: self.service.metric("stallhorn_leader"), "the lease")
+        return self
+
+    def __exit__(self, *failure):
+        self.service.__exit__(*failure)
+
+    @staticmethod
+    def body(events):
+        return events if len(events) > 1 else events[0]
+
+    def finish(self):
+        """A silence takes effect in the log's order, so its answer means that every event has been decided."""
+        silence = {"match": {"dag": "no such DAG"}, "duration": "1s", "comment": "the end of the round"}
+        while self.service.metric("stallhorn_backlog_events") > 5000:
+            time.sleep(0.1)
+        self.service.http.post("/v1/silences/none/end")
+        wait_until(lambda: self.service.http.post("/v1/silences", json=silence).status_code == 201, "the engine", 300)
+
+
+class Alertmanager(Contender):
+    """`at_once` is `group_wait: 0s`. Without it, its default of 30 s spares it all sending within a round."""
+
+    name, path = "Alertmanager", "/api/v2/alerts"
+
+    def __init__(self, folder, slack, pagerduty, *, at_once):
+        self.folder, self.port = folder, free_port()
+        folder.mkdir(parents=True)
+        chat = [{"api_url": slack.webhook_url("#alerts"), "send_resolved": True}]
+        trust = {"tls_config": {"ca_file": pagerduty.ca_file}}
+        pager = [{"routing_key": ROUTING_KEY, "url": f"{pagerduty.url}/v2/enqueue", "http_config": trust}]
+        routes = {"retry": "alerts", "failure": "oncall", "deadline": "team"}
+        config = {
+            "route": {
+                "receiver": "alerts",
+                "group_by": ["alertname", "error_type"],
+                "group_wait": "0s" if at_once else "30s",
+                "routes": [{"matchers": [f"alertname={kind}"], "receiver": to} for kind, to in routes.items()],
+            },
+            "receivers": [
+                {"name": "alerts", "slack_configs": chat},
+                {"name": "team", "slack_configs": [{"api_url": slack.webhook_url("#team")}]},
+                {"name": "oncall", "slack_configs": chat, "pagerduty_configs": pager},
+            ],
+        }
+        write_rules(folder / "alertmanager.yml", config)
+
+    def __enter__(self):
+        options = ["--config.file=alertmanager.yml", "--storage.path=data", "--cluster.listen-address="]
+        command = [ALERTMANAGER, *options, f"--web.listen-address=127.0.0.1:{self.port}"]
+        with (self.folder / "output.log").open("wb") as output:
+            self.process = subprocess.Popen(command, cwd=self.folder, stderr=output, env=environment())
+        self.pid = self.process.pid
+        url = f"http://127.0.0.1:{self.port}/-/ready"
+        wait_until(lambda: httpx.get(url, trust_env=False).is_success, "Alertmanager", ignoring=httpx.TransportError)
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    @staticmethod
+    def version():
+        done = subprocess.run([ALERTMANAGER, "--version"], capture_output=True, text=True, check=True)
+        return (done.stdout + done.stderr).split()[2]
+
+    @staticmethod
+    def body(events):
+        return [_alert(each) for each in events]
+
+    def finish(self):
+        """It answers before its dispatcher has grouped an alert, so wait until it goes quiet."""
+        before = 0
+        while (now := self.cpu_s()) - before > 0.002:
+            before = now
+            time.sleep(0.05)
+
+
+def _alert(event):
+    """A success is the resolved form of its failure's alert."""
+    error, is_success = event.get("error") or {}, event["kind"] == "success"
+    labels = {name: str(event[name]) for name in ("dag_id", "run_id", "task_id", "map_index") if name in event}
+    labels |= {"alertname": "failure" if is_success else event["kind"], "error_type": error.get("type", "")}
+    labels["owner"] = ",".join(event.get("owners") or ())
+    return {
+        "labels": labels,
+        "annotations": {"error": error.get("message", ""), "try": str(event.get("try_number"))},
+        "startsAt": event["occurred_at"],
+        "endsAt": event["occurred_at"] if is_success else "2100-01-01T00:00:00Z",
+        "generatorURL": f"{AIRFLOW_URL}/dags/{event['dag_id']}",
+    }
+
+
+CONTENDERS = (OurRouter, Alertmanager)
+HEADERS = {"Authorization": f"Bearer {INGEST_TOKEN}", "Content-Type": "application/json"}

@@ -1,0 +1,96 @@
+"""The events that both routers get. They lie in the past day, in order."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+from tests.nights import outage
+from tests.support.events import event
+
+TASKS = ("extract", "validate", "stage", "clean", "join", "enrich", "aggregate", "audit", "publish")
+ERRORS = (
+    'UndefinedTable: relation "{}" does not exist',
+    "KeyError: '{}'",
+    "HTTPError: 503 Server Error: Service Unavailable for url: https://{}.example.com/v1/export",
+    "FileNotFoundError: [Errno 2] No such file or directory: '/landing/{}/part.csv'",
+    'OperationalError: connection to server at "{}.example.com" (10.0.3.7), port 5432 failed: Connection refused',
+)
+AS_THE_CLIENT_SENDS = {"tags": ["tier2"], "clear_number": 0, "max_tries": 2, "airflow_version": "3.4.1"}
+
+
+def _word(chance):
+    return "".join(chance.choices("bcdfghklmnprstvz", k=8))
+
+
+def _ending_now(events):
+    """Alertmanager drops what lies in the future, and so would measure nothing."""
+    last = max(datetime.fromisoformat(each["occurred_at"]) for each in events)
+    shift = datetime.now(UTC) - timedelta(minutes=1) - last
+    for each in events:
+        each["occurred_at"] = (datetime.fromisoformat(each["occurred_at"]) + shift).isoformat()
+    return events
+
+
+def distinct_failures(count, seed):
+    """No two have the same task or the same error, so each is an incident of its own."""
+    chance = random.Random(seed)
+    dags = [f"dag_{_word(chance)}" for _ in range(count // len(TASKS) + 1)]
+    events = []
+    for number in range(count):
+        slot, dag = divmod(number, len(dags))
+        error = chance.choice(ERRORS).format(_word(chance))
+        fields = {"slot": slot, "at": number / count * 30, "error": error, "try_number": 3, **AS_THE_CLIENT_SENDS}
+        events.append(event("failure", dags[dag], TASKS[slot], **fields))
+    return _ending_now(events)
+
+
+def bad_night(count, seed):
+    """The outage of tests/nights, in as many groups of DAGs at once as it takes."""
+    night, chance, events = outage.events(), random.Random(seed), []
+    while len(events) < count:
+        group = _word(chance)
+        events += [each | {"dag_id": f"{group}_{each['dag_id']}"} for each in night]
+    return _ending_now(sorted(events, key=lambda each: each["occurred_at"])[:count])
+
+
+def normal_day(count, seed):
+    """99% successes, over 500 DAGs. Most of the rest are retries that then succeed."""
+    chance, events = random.Random(seed), []
+    dags = [(f"dag_{_word(chance)}", chance.choice(ERRORS).format(_word(chance))) for _ in range(500)]
+    for run in range(count):
+        slot, (dag, error) = run // len(dags), dags[run % len(dags)]
+        common = {"slot": slot * 60, "at": len(events) / count * 1400, **AS_THE_CLIENT_SENDS}
+        outcome = "success"
+        for task in TASKS:
+            roll = chance.random()
+            if roll < 0.001:
+                events.append(event(outcome := "failure", dag, task, error=error, **common))
+                break
+            if roll < 0.009:
+                events.append(event("retry", dag, task, error=error, **common))
+            events.append(event("success", dag, task, try_number=1 + (roll < 0.009), **common))
+        events.append(event(outcome, dag, None, **common))
+        if len(events) >= count:
+            break
+    return _ending_now(events[:count])
+
+
+def storm(count, seed):
+    """One error in the mapped tasks of 200 DAGs."""
+    error = ERRORS[-1].format(_word(random.Random(seed)))
+    fields = {"error": error, "try_number": 3, **AS_THE_CLIENT_SENDS}
+    return _ending_now(
+        [event("failure", f"mart_{n % 200}", map_index=n // 200, at=n / count, **fields) for n in range(count)]
+    )
+
+
+def new_causes(count, seed):
+    """Failures that each deserve a page. They occurred minutes apart, so that no overflow page covers them."""
+    chance = random.Random(seed)
+    names = [_word(chance) for _ in range(count)]
+    events = [
+        event("failure", f"probe_{name}", at=n * 2, error=f"Error{name}: '{name}'") for n, name in enumerate(names)
+    ]
+    return _ending_now([*events, event("success", at=count * 2 + 60)])[:-1]
+
+
+MIXES = {"all distinct failures": distinct_failures, "bad night": bad_night, "normal day": normal_day}
