@@ -1,3 +1,4 @@
+import json
 import math
 
 from tests.api.helpers import incidents, refused
@@ -51,3 +52,18 @@ def test_a_page_that_was_refused_is_listed_with_its_cause_and_can_be_resent(serv
 
     pagerduty.wait_for(lambda: pagerduty.pages)
     wait_until(lambda: not service.http.get("/v1/undelivered").json()["total"], "the list to empty")
+    timeline = service.http.get(f"/v1/incidents/{stuck['incident']}").json()["timeline"]
+    assert [each["author"] for each in timeline if each["author"]] == ["operator"]
+
+
+def test_a_page_of_unrepaired_runs_ends_early_rather_than_grow_large(serve):
+    service = serve(routes=[{"to": []}])
+    service.send(*(event("failure", dag, map_index=index) for dag in "abc" for index in range(2000)))
+    wait_until(lambda: sum(each["failing"] for each in incidents(service, 3)) == 6000, "every failure")
+
+    assert [each["dag_id"] for each in service.http.get("/v1/unrepaired").json()["dags"]] == ["a", "b"]
+    assert [each["dag_id"] for each in json.loads(service.cli("unrepaired", "--json").stdout)["dags"]] == [
+        "a",
+        "b",
+        "c",
+    ]

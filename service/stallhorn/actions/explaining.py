@@ -38,7 +38,7 @@ def explain_problem(state: State, rules: Rules, now: float, problem: Problem) ->
         signature=cause_text(event) if problem.signature else "",
         incident=problem.incident,
         grouping=_grouping(state, problem),
-        held=problem.held,
+        held="" if problem.outcome else problem.held,
         silence=silence_view(silence, now) if silence else None,
         notifications=told,
     )
@@ -61,9 +61,9 @@ def _why_no_one(problem: Problem, told: list[NotificationView]) -> str:
     if not problem.incident:
         return "it was over before it was reported" if problem.outcome else "it is waiting a few seconds for details"
     if problem.held:
-        return problem.held
-    if problem.outcome or problem.acked_by:
-        return "its route drops it, or was still holding it back when it was acknowledged or over"
+        return f"{problem.held}, and it was over before then" if problem.outcome else problem.held
+    if problem.acked_by:
+        return "its route drops it, or was still holding it back when it was acknowledged"
     return "its route drops it on purpose"
 
 

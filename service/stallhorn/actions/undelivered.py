@@ -43,7 +43,6 @@ async def resend(service: Service, author: str, notifications: Collection[str] =
     for each in notifications:
         if each not in failed:
             raise NotFoundError(f"there is no undelivered notification {each[:100]!r}")
-    author_name(author)
     if asked := list(dict.fromkeys(notifications) or failed):
-        await service.submit(Resend(asked))
+        await service.submit(Resend(asked, author_name(author)))
     return len(asked)

@@ -1,7 +1,10 @@
 """Runs that failed and were never rerun, with the fewest commands that repair them."""
 
-from collections import defaultdict
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from itertools import accumulate
+from weakref import WeakKeyDictionary
 
 from stallhorn.actions.authors import author_name
 from stallhorn.actions.errors import InvalidRequestError, NotFoundError
@@ -17,6 +20,10 @@ from stallhorn.messages.commands import fixes, needs_repair
 from stallhorn.rules.routing import Rules
 
 MAX_RUN_IDS = 100
+# A page ends early at this many, though never within a DAG, whose commands depend on all its runs.
+PAGE_PROBLEMS = 5000
+
+_last_answer: WeakKeyDictionary[State, tuple[object, UnrepairedList]] = WeakKeyDictionary()
 
 
 def _selected(state: State, incident: str, airflow: str, dag: str) -> list[Problem]:
@@ -37,11 +44,22 @@ def list_unrepaired(
     limit: int = DEFAULT_LIMIT,
 ) -> UnrepairedList:
     """Paged by DAG. For an `incident` of overdue or paused DAGs, it gives what restarts those."""
+    asked = (state.revision, rules, incident, airflow, dag, cursor, limit)
+    if (last := _last_answer.get(state)) is None or last[0] != asked:
+        last = _last_answer[state] = asked, _page(state, rules, incident, airflow, dag, cursor, limit)
+    return last[1]
+
+
+def _page(
+    state: State, rules: Rules, incident: str, airflow: str, dag: str, cursor: str | None, limit: int
+) -> UnrepairedList:
     problems = _selected(state, incident, airflow, dag)
     if not (incident and state.incidents[incident].kind in ("overdue", "paused")):
         problems = list(filter(needs_repair, problems))
-    names = {each.event.dag_id for each in problems}
+    names = Counter([each.event.dag_id for each in problems])
     found, following = page(names, str, cursor, limit)
+    if (fitting := bisect_right(list(accumulate(names[each] for each in found)), PAGE_PROBLEMS)) < len(found):
+        found, following = page(names, str, cursor, max(fitting, 1))
     on_page = set(found)
     by_dag: dict[DagKey, list[Problem]] = defaultdict(list)
     for problem in _distinct([each for each in problems if each.event.dag_id in on_page]):

@@ -81,6 +81,8 @@ def from_service(remote: Remote, since: str) -> list[Event]:
 
 
 def replay_events(events: list[Event], rules: Rules, earlier: Rules | None, *, as_json: bool) -> None:
+    if not events:
+        say("There are no events to replay.", color="yellow", err=True)
     if undated := put_in_order(events):
         say(f"With no readable occurred_at, {count(undated, 'event')} took the time of the one before.", err=True)
     if earlier is None:

@@ -4,11 +4,11 @@ from functools import cache
 
 from aiohttp import web
 
-from stallhorn.web.api import explaining, incidents, leftovers, silences
+from stallhorn.web.api import explaining, incidents, leftovers, repair, silences
 from stallhorn.web.api.openapi import build_document
 from stallhorn.web.context import json_response, refusal
 
-ENDPOINTS = [*incidents.endpoints, *silences.endpoints, *leftovers.endpoints, *explaining.endpoints]
+ENDPOINTS = [*incidents.endpoints, *silences.endpoints, *leftovers.endpoints, *repair.endpoints, *explaining.endpoints]
 
 _document = cache(lambda: build_document(ENDPOINTS))
 

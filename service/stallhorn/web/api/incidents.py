@@ -23,7 +23,7 @@ class IncidentQuery(Paged):
     owner: Word = ""
 
 
-class Response(Authored):
+class Acting(Authored):
     notification: Annotated[Word, Meta(description="Act only on the problems of this notification.")] = ""
 
 
@@ -41,14 +41,14 @@ async def show_incident(service: Service, id: str, query: Paged) -> IncidentDeta
 
 
 @endpoints.on("POST", "/v1/incidents/{id}/ack")
-async def acknowledge(service: Service, id: str, body: Response) -> IncidentSummary:
+async def acknowledge(service: Service, id: str, body: Acting) -> IncidentSummary:
     """Acknowledge an incident, which stops escalation and reminders."""
     await responding.acknowledge(service, id, body.author, "api", body.notification)
     return _as_it_stands(service, id)
 
 
 @endpoints.on("POST", "/v1/incidents/{id}/resolve")
-async def resolve(service: Service, id: str, body: Response) -> IncidentSummary:
+async def resolve(service: Service, id: str, body: Acting) -> IncidentSummary:
     """Resolve an incident. Its failed runs stay on the unrepaired list."""
     await responding.resolve(service, id, body.author, "api", body.notification)
     return _as_it_stands(service, id)
