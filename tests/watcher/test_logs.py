@@ -47,3 +47,13 @@ def test_a_key_whose_first_line_is_above_the_tail_is_still_masked():
 def test_the_tail_is_bounded_and_survives_lines_that_are_not_json():
     tail = read_log([*printed(*["x" * 5000] * 40), "{", "[1]", "", *printed("\x1b[31mlast\x1b[0m")], 3).tail
     assert len(tail) <= TAIL_CHARACTERS and tail.endswith("\nlast")
+
+
+def test_what_a_task_printed_is_shown_even_if_it_was_logged_after_the_failure():
+    entries = [
+        {"event": "Task failed with exception", "error_detail": [{"exc_type": "OSError", "exc_value": "full"}]},
+        {"event": "::group::Post Execute"},
+        {"event": "writing row 7", "logger": "task.stdout"},
+        {"event": "Running callbacks", "logger": "task"},
+    ]
+    assert read_log([json.dumps(each) for each in entries], 3).tail == "writing row 7\nOSError: full"

@@ -1,7 +1,7 @@
 import math
 
 from stallhorn.engine.inputs import Events, Question
-from stallhorn.workers.watcher import answers
+from stallhorn.workers.watcher import answers, logged_errors
 
 
 def fail(airflow, dag_id="orders", slot=0, **fields):
@@ -108,3 +108,22 @@ async def test_a_deadline_goes_to_the_owner_that_airflow_names(router):
     (problem,) = router.state.problems.values()
     await answers.answer(router.watch, Question("owner", problem.id, problem.event), None)
     assert router.titles("open", "team") == ["orders missed its deadline"]
+
+
+async def test_logs_that_hang_do_not_hold_up_a_storms_pages(router, airflow, monkeypatch):
+    monkeypatch.setattr(logged_errors, "WAIT_S", 0.2)
+    airflow.fail_next("hang", math.inf, method="1")
+    for slot in range(30):
+        fail(airflow, slot=slot, error="disk full")
+    await router.poll(2)
+    assert len(router.titles("open", "oncall")) == 1
+    assert len(airflow.calls("1")) <= logged_errors.MAX_HANGS + logged_errors.AT_ONCE
+
+
+async def test_marking_the_only_failed_task_success_resolves_the_page_though_the_run_stays_failed(router, airflow):
+    fail(airflow, error="disk full")
+    await router.poll(2)
+    airflow.tasks[0]["state"] = "success"
+    await router.poll(2)
+    (status,) = [message.status for to, action, message in router.sent if (to, action) == ("oncall", "resolve")]
+    assert status == "Marked as success, not rerun"

@@ -24,7 +24,7 @@ from tests.support.service import Stallhorn
 from tests.support.slack import SlackStandIn
 from tests.support.waiting import wait_until
 
-PATIENCE_S = 30
+PATIENCE_S = 60
 SETTINGS = {
     # A scheduler that is alive and creates no scheduled runs.
     "SCHEDULER__USE_JOB_SCHEDULE": "False",
@@ -200,9 +200,8 @@ def test_marking_a_task_success_resolves_its_page_and_says_so(site):
 def test_a_full_pool_is_reported_once_and_resolves_when_it_has_room(site):
     site.airflow.trigger("waits")
     message = the_message(site, "waits.squeeze is stuck in the queue, in pool narrow")
-    site.airflow.api(
-        "PATCH", "/pools/narrow?update_mask=slots", {"slots": 1} | ({"name": "narrow"} if MAJOR == 2 else {})
-    )
+    pool = {"name" if MAJOR == 2 else "pool": "narrow", "slots": 1, "include_deferred": False}
+    site.airflow.api("PATCH", "/pools/narrow", pool)
     shows(message, "Mended")
     assert messages(site, "in pool narrow") == [message]
 

@@ -7,6 +7,7 @@ from stallhorn.actions import repair
 from stallhorn.actions.errors import InvalidRequestError
 from stallhorn.actions.repair import NotAllowedError, confirm_repair, plan_repair, progress_of
 from stallhorn.engine.inputs import RepairAdvanced
+from stallhorn.rules.document import RulesError
 from stallhorn.workers import repairing
 
 SETTINGS = {"who": ["U1", "U2"], "safe": {"tags": "safe"}, "pace": "1ms"}
@@ -168,3 +169,9 @@ async def test_a_slow_airflow_cuts_the_dry_run_short_but_not_the_repair(router, 
     plan = await plan_repair(router, incident, "U1")
     assert plan.summary.startswith("Reruns at least 300 tasks in 300 runs of 300 DAGs. Airflow's dry run covered")
     assert (await confirm(router, plan)).progress.total == 300
+
+
+@pytest.mark.parametrize("safe", [{"task": "load"}, {"not": {"task": "charge"}}])
+async def test_safe_refuses_keys_that_do_not_choose_whole_dags(router, safe):
+    with pytest.raises(RulesError, match="`task` does not choose whole DAGs"):
+        router.configure(repair=SETTINGS | {"safe": safe})

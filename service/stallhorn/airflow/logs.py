@@ -20,6 +20,7 @@ MAX_LOG_BYTES = 64 * 1024 * 1024
 _MASKED_CHARACTERS = 20_000
 
 _FAILED = "Task failed with exception"
+_PRINTED = ("task.stdout", "task.stderr")
 _PREFIX = re.compile(r"(?:\[[^\]]{0,40}\] \{[^}]{0,200}\})? ?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) - ")
 _OPENING = re.compile(r"::group::(?:Log message source|Pre task execution|Pre Execute)")
 _CLOSING = re.compile(r"::group::(?:Post task execution|Post Execute)")
@@ -54,6 +55,7 @@ class _Raised(msgspec.Struct):
 class _Entry(msgspec.Struct):
     event: str = ""
     error_detail: list[_Raised] | None = None
+    logger: str | None = None
 
 
 async def fetch_log(client: AirflowClient, event: Event) -> Log:
@@ -71,27 +73,30 @@ async def fetch_log(client: AirflowClient, event: Event) -> Log:
             if (size := size + len(chunk)) > MAX_LOG_BYTES:
                 raise AirflowError(f"the log is over {MAX_LOG_BYTES >> 20} MiB", 413)
     lines = window.decode(errors="replace").split("\n")
-    return read_log(lines[1:] if size > WINDOW_BYTES else lines, client.major)
+    # The first line is a fragment if the log was cut, and on Airflow 2 the worker's name if not.
+    return read_log(lines[1:] if size > WINDOW_BYTES or client.major == 2 else lines, client.major)
 
 
 def read_log(lines: list[str], major: int) -> Log:
-    # Airflow 2 starts with a blank line and the worker's name.
-    entries = _plain_entries(lines[2:] if lines[:1] == [""] else lines) if major == 2 else _json_entries(lines)
+    entries = _plain_entries(lines) if major == 2 else _json_entries(lines)
     useful: list[str] = []
     raised: list[_Raised] = []
     is_muted = False
     for entry in entries:
-        if entry.event.startswith(_FAILED) and entry.error_detail:
+        # What a task prints takes another way into the log, and may land among Airflow's own lines or after them.
+        if entry.logger in _PRINTED and not _CHATTER.match(entry.event):
+            useful.append(entry.event)
+        elif raised:
+            continue
+        elif entry.event.startswith(_FAILED) and entry.error_detail:
             raised = entry.error_detail
-            useful += _shown(raised)
-            break
-        if _OPENING.match(entry.event) or _CLOSING.match(entry.event):
+        elif _OPENING.match(entry.event) or _CLOSING.match(entry.event):
             is_muted = True
         elif entry.event.startswith("::endgroup::"):
             is_muted = False
         elif not _CHATTER.match(entry.event) and (not is_muted or entry.error_detail or _says_killed(entry.event)):
             useful += [entry.event, *_shown(entry.error_detail or [])]
-    return Log(_tail(useful), _error(raised))
+    return Log(_tail([*useful, *_shown(raised)]), _error(raised))
 
 
 def _says_killed(text: str) -> bool:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from stallhorn.engine import lifecycle
 from stallhorn.engine.context import Context
+from stallhorn.engine.coverage import refresh_all
 from stallhorn.engine.inputs import DagsSeen, Findings, LogFetched, Removed, Trouble
 from stallhorn.engine.memory import fill_in_owners, remember_dag
 from stallhorn.engine.records import Problem
@@ -26,7 +27,7 @@ def _raise(context: Context, event: Event) -> Problem:
         return problem
     if _is_updated(known, event):
         lifecycle.replace_event(context, known, event)
-        lifecycle.refresh(context, known)
+        refresh_all(context, known)
     return known
 
 
@@ -103,4 +104,4 @@ def take_log(context: Context, fetched: LogFetched) -> None:
     if problem and problem.event.try_number == fetched.try_number and problem.log_tail != fetched.text:
         problem.log_tail = fetched.text
         context.state.touch(problem)
-        lifecycle.refresh(context, problem)
+        refresh_all(context, problem)

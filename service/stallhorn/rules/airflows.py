@@ -24,6 +24,17 @@ def _without_credentials(url: str) -> str:
 BaseUrl = Annotated[Url, AfterValidator(_without_credentials)]
 
 
+def _about_dags(match: Match) -> Match:
+    if others := match.model_fields_set - {"dag", "tags", "owners", "unless"}:
+        raise ValueError(f"`{min(others)}` does not choose whole DAGs: use `dag`, `tags`, `owners` or `not`")
+    for block in match.unless:
+        _about_dags(block)
+    return match
+
+
+DagMatch = Annotated[Match, AfterValidator(_about_dags)]
+
+
 class ApiSection(Section):
     """Credentials for Airflow's REST API: a user and password, or one source of a bearer token."""
 
@@ -61,14 +72,14 @@ class WatchSection(Section):
     """How late a DAG's next run may be."""
     removed_after: Duration = 600.0
     """How long a DAG or task must be gone before its incidents close."""
-    keep_on: Many[Match] = ()
+    keep_on: Many[DagMatch] = ()
     """The DAGs that must not be paused, by `dag`, `tags` or `owners`."""
 
 
 class RepairSection(Section):
     who: Many[str]
     """Who may repair: Slack user ids, names from the sign-in proxy, or `admin` for the admin token."""
-    safe: Many[Match]
+    safe: Many[DagMatch]
     """The DAGs that are safe to run twice, by `dag`, `tags` or `owners`."""
     pace: Duration = 2.0
     """The pause between one run's repair and the next."""

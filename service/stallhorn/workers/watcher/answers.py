@@ -3,7 +3,7 @@
 import asyncio
 
 from stallhorn.airflow.errors import AirflowError
-from stallhorn.airflow.events import labels
+from stallhorn.airflow.events import NEVER_STARTED, labels
 from stallhorn.airflow.logs import fetch_log
 from stallhorn.engine.inputs import DagFacts, DagsSeen, LogFetched, Question
 from stallhorn.workers.watcher.failures import is_missed, task_failures
@@ -20,7 +20,7 @@ async def answer(watch: Watch, question: Question, log_turn: asyncio.Lock) -> No
         await _owner(watch, question.event.dag_id)
     elif question.wants == "failed_tasks":
         await _failed_tasks(watch, question)
-    else:
+    elif question.event.reason != NEVER_STARTED and not question.event.marked:
         await _log(watch, question, log_turn)
 
 

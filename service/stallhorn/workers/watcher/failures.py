@@ -2,18 +2,17 @@
 
 import asyncio
 from collections import defaultdict
-from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from math import inf
 
 from stallhorn.airflow.client import as_datetime
-from stallhorn.airflow.errors import AirflowError, unless_refused
-from stallhorn.airflow.events import NEVER_STARTED, NO_ERROR, Marks, run_event, task_event, why_run_failed
-from stallhorn.airflow.logs import fetch_log
+from stallhorn.airflow.errors import unless_refused
+from stallhorn.airflow.events import NEVER_STARTED, Marks, run_event, task_event, why_run_failed
 from stallhorn.airflow.model import Run, TaskInstance
 from stallhorn.events.identity import DUPLICATE_WINDOW_S, THE_RUN
 from stallhorn.events.model import Event
+from stallhorn.messages.commands import needs_repair
 from stallhorn.workers.watcher.recoveries import SAME_MOMENT_S, later_successes
 from stallhorn.workers.watcher.watch import Watch
 
@@ -21,7 +20,6 @@ from stallhorn.workers.watcher.watch import Watch
 OVERLAP_S = 30.0
 RUNS_AT_ONCE = 20
 LOGS_PER_RUN = 3
-LOG_WAIT_S = 4.0
 # In a failure this old, a later run may have succeeded meanwhile.
 STALE_S = 300.0
 
@@ -90,10 +88,12 @@ async def _describe(watch: Watch, run: Run | None, tasks: list[TaskInstance], is
         tasks = [each for each in every if each.state == "failed" and is_missed(watch, each)]
         failure.reason = why_run_failed(every)
     events = await task_failures(watch, tasks, run)
-    if all(each.marked for each in events):
-        marks = await Marks.of(watch.client, run.dag_id, run.run_id)
-        if events or marks.explain(None, "failed", run.end_date):
-            failure.marked, failure.reason = True, None
+    known = watch.service.state.problems_in_run((watch.name, run.dag_id, run.run_id)).values()
+    causes = [*events, *(each.event for each in known if each.event.task_id and needs_repair(each))]
+    if all(each.marked for each in causes) and (
+        causes or (await Marks.of(watch.client, run.dag_id, run.run_id)).explain(None, "failed", run.end_date)
+    ):
+        failure.marked, failure.reason = True, None
     return [*events, failure]
 
 
@@ -101,7 +101,7 @@ async def task_failures(watch: Watch, tasks: list[TaskInstance], run: Run | None
     """Of one run. The error comes from the log, so that one cause still makes one page."""
     events = [task_event("failure", each, run) for each in tasks]
     started = [event for event, task in zip(events, tasks, strict=True) if not task.never_started]
-    await asyncio.gather(*(_add_error(watch, each) for each in started[:LOGS_PER_RUN]))
+    await asyncio.gather(*(watch.errors.add_to(each) for each in started[:LOGS_PER_RUN]))
     if unexplained := [(event, task) for event, task in zip(events, tasks, strict=True) if not event.error]:
         marks = await Marks.of(watch.client, tasks[0].dag_id, tasks[0].run_id)
         for event, task in unexplained:
@@ -110,13 +110,6 @@ async def task_failures(watch: Watch, tasks: list[TaskInstance], run: Run | None
             elif task.never_started:
                 event.reason = NEVER_STARTED
     return events
-
-
-async def _add_error(watch: Watch, event: Event) -> None:
-    with suppress(AirflowError, TimeoutError):
-        async with asyncio.timeout(LOG_WAIT_S):
-            log = await fetch_log(watch.client, event)
-        event.error, event.reason = log.error, None if log.error else NO_ERROR
 
 
 async def _since_then(watch: Watch, failures: list[Event]) -> list[Event]:

@@ -17,6 +17,7 @@ from stallhorn.events.identity import instance
 from stallhorn.events.intake import MAX_BATCH, complete
 from stallhorn.events.model import Event, FindingKind
 from stallhorn.rules.airflows import WatchSection
+from stallhorn.workers.watcher.logged_errors import LoggedErrors
 
 K = TypeVar("K", bound=Hashable)
 
@@ -24,6 +25,7 @@ K = TypeVar("K", bound=Hashable)
 class Watch:
     def __init__(self, service: Service, name: str, settings: WatchSection, client: AirflowClient) -> None:
         self.service, self.name, self.settings, self.client = service, name, settings, client
+        self.errors = LoggedErrors(client)
         # As last listed.
         self.dags: dict[str, Dag] = {}
         self.import_failures: list[ImportFailure] | None = None
