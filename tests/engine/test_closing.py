@@ -30,6 +30,17 @@ def test_a_marked_success_says_that_it_was_not_rerun():
     assert router.latest(router.pages[0]).status == "Marked as success, not rerun"
 
 
+def test_marking_the_failed_task_also_closes_its_run_which_airflow_leaves_failed():
+    router = failed().post(event("failure", task="audit", at=1), run("failure", at=2))
+    assert router.post(event("success", at=3, marked=True)).still_open()
+    assert not router.post(event("success", task="audit", at=4, marked=True)).still_open()
+
+
+def test_a_run_that_fails_because_its_task_was_marked_is_routed_as_marked():
+    router = Router(routes=[{"match": {"marked": True}, "to": "team"}, {"to": "oncall"}])
+    assert not router.post(event("failure", marked=True), run("failure")).settle().pages
+
+
 def test_fail_succeed_fail_on_one_try_pages_twice():
     assert len(failed().post(event("success", at=2, marked=True), event("failure", at=3)).pages) == 2
 

@@ -104,7 +104,7 @@ class Engine:
 
     def advance(self, now: float) -> None:
         context = self._context
-        for at, record in context.timers.due(now):
+        for at, record in context.timers.due(now) if context.timers.any_due(now) else ():
             context.now = max(context.now, at)
             self.state.touch(record)
             try:

@@ -3,6 +3,7 @@
 from stallhorn.engine import outbox
 from stallhorn.engine.context import Context
 from stallhorn.engine.records import Notification, Problem
+from stallhorn.engine.sharing import shared
 from stallhorn.rules.schema import Route
 
 
@@ -25,7 +26,7 @@ def cover(context: Context, problem: Problem, receiver: str, route: Route, at: f
     elif notification.pager and not problem.follows_task and at >= notification.paged_at + repage_after:
         notification = _page_again(context, notification, at)
     if notification.id not in problem.notifications:
-        problem.notifications += (notification.id,)
+        problem.notifications = shared((*problem.notifications, notification.id))
         notification.failing += 1
         context.state.touch(problem)
         context.state.touch(notification)

@@ -1,26 +1,25 @@
 """Which incident a new problem belongs to."""
 
+from collections.abc import Iterable
+
 from stallhorn.engine import storms, streaks
 from stallhorn.engine.context import Context
 from stallhorn.engine.indexes import own_group, same_run, same_signature, same_task
 from stallhorn.engine.outbox import unused_id
 from stallhorn.engine.records import Incident, Problem, run_key
+from stallhorn.engine.verdicts import is_run_failure, task_failures
 from stallhorn.events.identity import instance
 from stallhorn.events.model import Event
 
 
-def is_run_failure(event: Event) -> bool:
-    return event.kind == "failure" and not event.task_id
+def _oldest_holding(context: Context, problems: Iterable[Problem]) -> Incident | None:
+    holders = {problem.incident for problem in problems if problem.incident}
+    return min((context.state.incidents[each] for each in holders), key=lambda each: each.rank, default=None)
 
 
-def incident_of_failed_task(context: Context, event: Event) -> Incident | None:
-    """The oldest open incident that holds a failed task of the event's run."""
-    holders = {
-        problem.incident
-        for problem in context.state.problems_in_run(run_key(event)).values()
-        if problem.event.kind == "failure" and problem.event.task_id and not problem.outcome
-    }
-    return min((context.state.incidents[each] for each in holders if each), key=lambda each: each.rank, default=None)
+def failed_tasks(context: Context, event: Event) -> list[Problem]:
+    """Those of the event's run that are failing still."""
+    return [each for each in task_failures(context.state, run_key(event)) if not each.outcome]
 
 
 def group(context: Context, problem: Problem) -> None:
@@ -37,8 +36,10 @@ def _fitting(context: Context, problem: Problem) -> Incident | None:
     event = problem.event
     if event.kind == "success":
         return None
-    if is_run_failure(event) and (incident := incident_of_failed_task(context, event)):
+    if is_run_failure(event) and (incident := _oldest_holding(context, tasks := failed_tasks(context, event))):
         problem.follows_task = True
+        # Whoever marks a task as failed fails its run too.
+        event.marked = event.marked or all(each.event.marked for each in tasks) or None
         return incident
     if key := own_group(event):
         return next(iter(context.open.under(key)), None)
@@ -59,12 +60,9 @@ def _fitting(context: Context, problem: Problem) -> Incident | None:
 
 
 def _awaited_failure(context: Context, sensor: Event) -> Incident | None:
-    holders = {
-        problem.incident
-        for problem in context.failing.of((sensor.airflow or "", str(sensor.waits_for)))
-        if problem.event.kind == "failure" and problem.event.run_type != "backfill" and problem.incident
-    }
-    return min((context.state.incidents[each] for each in holders), key=lambda each: each.rank, default=None)
+    awaited = context.failing.of((sensor.airflow or "", str(sensor.waits_for)))
+    failures = (each for each in awaited if each.event.kind == "failure" and each.event.run_type != "backfill")
+    return _oldest_holding(context, failures)
 
 
 def _open(context: Context, problem: Problem) -> Incident:

@@ -1,13 +1,12 @@
 """A problem from first word to last: opening, placing and closing."""
 
-from sys import intern
-
 from stallhorn.engine import outbox, storms
 from stallhorn.engine.announcing import announce
 from stallhorn.engine.context import Context
-from stallhorn.engine.coverage import live_notifications, refresh_all
-from stallhorn.engine.grouping import group, incident_of_failed_task, is_run_failure
+from stallhorn.engine.coverage import live_notifications
+from stallhorn.engine.grouping import failed_tasks, group
 from stallhorn.engine.records import Outcome, Problem, run_key
+from stallhorn.engine.verdicts import is_run_failure
 from stallhorn.events.identity import THE_RUN, moment
 from stallhorn.events.model import Event
 from stallhorn.events.signature import signature
@@ -25,10 +24,6 @@ def signature_of(event: Event) -> str:
 
 def create(context: Context, event: Event) -> Problem:
     state = context.state
-    # Thousands of problems share these few strings.
-    event.dag_id, event.run_id = intern(event.dag_id), intern(event.run_id)
-    event.airflow, event.run_type = intern(event.airflow or ""), event.run_type and intern(event.run_type)
-    event.task_id = event.task_id and intern(event.task_id)
     state.last_problem_id += 1
     problem = Problem(state.last_problem_id, event, moment(event), signature_of(event), context.now, context.now)
     state.add(problem)
@@ -40,7 +35,7 @@ def start(context: Context, problem: Problem) -> None:
     """Place it at once, unless it lacks something that may be a moment behind it."""
     event = problem.event
     storms.sight(context, problem)
-    if is_run_failure(event) and not incident_of_failed_task(context, event):
+    if is_run_failure(event) and not failed_tasks(context, event):
         context.ask("failed_tasks", problem)
         context.wake(problem, context.now + WAIT_FOR_TASK_S)
     elif event.kind == "deadline" and not event.owners and context.ask("owner", problem):
@@ -67,9 +62,6 @@ def replace_event(context: Context, problem: Problem, event: Event) -> None:
     problem.event, problem.at, problem.heard_at = event, moment(event), context.now
     context.failing.add(problem)
     context.state.touch(problem)
-
-
-refresh = refresh_all
 
 
 def close(context: Context, problem: Problem, outcome: Outcome, by: str = "") -> None:

@@ -1,9 +1,8 @@
 """What is remembered of DAGs and runs, and for how long."""
 
-from sys import intern
-
 from stallhorn.engine.context import HOUR_S, Context
 from stallhorn.engine.records import Dag, DagKey, Run, RunKey
+from stallhorn.engine.sharing import shared
 from stallhorn.events.model import Event
 
 Names = tuple[str, ...] | None
@@ -12,7 +11,7 @@ Names = tuple[str, ...] | None
 def remember_dag(context: Context, key: DagKey, owners: Names, tags: Names) -> Dag:
     dag = context.state.dags.get(key)
     if dag is None:
-        context.state.add(dag := Dag((intern(key[0]), intern(key[1])), context.now))
+        context.state.add(dag := Dag((shared(key[0]), shared(key[1])), context.now))
         context.wake(dag, context.now + context.rules.file.limits.unrepaired)
     if owners and (owners != dag.owners or (tags or None) != dag.tags):
         dag.owners, dag.tags = owners, tags or None
@@ -34,12 +33,15 @@ def remember_run(context: Context, key: RunKey, event: Event) -> Run:
     run = context.state.runs.get(key)
     if run is None:
         dag = remember_dag(context, key[:2], event.owners, event.tags)
-        run = Run((*dag.key, intern(key[2])), None, None, context.now)
+        run = Run((*dag.key, shared(key[2])), None, None, context.now)
         context.state.add(run)
         context.wake(run, context.now + HOUR_S)
     if run.logical_date is None and event.logical_date:
         run.logical_date = event.logical_date.timestamp()
-    run.run_type = run.run_type or (event.run_type and intern(event.run_type))
+        context.state.touch(run)
+    if run.run_type is None and event.run_type:
+        run.run_type = shared(event.run_type)
+        context.state.touch(run)
     run.heard_at = context.now
     return run
 

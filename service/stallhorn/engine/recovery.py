@@ -2,11 +2,12 @@
 
 from stallhorn.engine import lifecycle, streaks
 from stallhorn.engine.context import Context
+from stallhorn.engine.coverage import refresh_all
 from stallhorn.engine.memory import fill_in_owners, remember_dag, remember_run
 from stallhorn.engine.order import compare
 from stallhorn.engine.records import Problem, Run, Task, TaskSuccess
 from stallhorn.engine.verdicts import Verdict, Witness, own_verdict, superseding_run
-from stallhorn.events.identity import instance, moment
+from stallhorn.events.identity import THE_RUN, instance, moment
 from stallhorn.events.model import Event
 
 # How long stragglers get, once a task's news has come after its run's.
@@ -35,7 +36,7 @@ def _task_succeeded(context: Context, run: Run, event: Event) -> bool:
     if known and not _replaces(event.try_number, at, known.try_number, known.at):
         return False
     success = successes[subject] = TaskSuccess(run.key, subject, at, event.try_number, event.marked)
-    dag = run.key[:2]
+    dag = run.key[0], run.key[1]
     problems = state.problems_in_run(run.key)
     # Most events are a first try's success in a healthy DAG, which can close nothing and need not be stored.
     if event.try_number != 1 or event.marked or problems or dag in context.failing.by_dag:
@@ -43,6 +44,8 @@ def _task_succeeded(context: Context, run: Run, event: Event) -> bool:
         for kind in ("retry", "failure"):
             if problem := problems.get((kind, subject)):
                 review(context, problem)
+        if event.marked and (run_failure := problems.get(("failure", THE_RUN))):
+            review(context, run_failure)
     if run.succeeded_at:
         doubt(context, run)
     if dag in state.tasks and event.map_index is None and not event.marked:
@@ -98,7 +101,7 @@ def settle(context: Context, problem: Problem, verdict: Verdict) -> None:
     elif not problem.is_repaired:
         problem.deferred_outcome, problem.closed_by = verdict
         context.state.touch(problem)
-        lifecycle.refresh(context, problem)
+        refresh_all(context, problem)
 
 
 def note_superseded(context: Context, run: Run, problems: list[Problem]) -> None:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from stallhorn.engine import lifecycle, recovery, storms, streaks
 from stallhorn.engine.announcing import announce
 from stallhorn.engine.context import Context
+from stallhorn.engine.coverage import refresh_all
 from stallhorn.engine.memory import fill_in_owners, remember_run
 from stallhorn.engine.order import attempt, compare
 from stallhorn.engine.records import Problem, dag_key, run_key
@@ -98,7 +99,7 @@ def _hear_again(context: Context, problem: Problem, event: Event) -> None:
     problem.at = at
     context.state.touch(problem)
     if problem.incident and learned.keys() - {"reason"}:
-        lifecycle.refresh(context, problem)
+        refresh_all(context, problem)
         announce(context, problem)
 
 

@@ -2,8 +2,9 @@
 
 from stallhorn.engine.context import Context
 from stallhorn.engine.coverage import refresh_all
+from stallhorn.engine.grouping import failed_tasks
 from stallhorn.engine.inputs import Silenced, SilenceEnded
-from stallhorn.engine.records import Problem, Silence, run_key
+from stallhorn.engine.records import Problem, Silence
 from stallhorn.rules.match import Match
 from stallhorn.rules.matching import bits
 
@@ -20,12 +21,7 @@ def silence_for(context: Context, problem: Problem) -> Silence | None:
     matching = [in_force[number] for number in bits(index.matching(problem.event))]
     if not matching and problem.follows_task and in_force:
         # Whoever silences a task does not want its run's failure in its place.
-        tasks = [
-            each
-            for each in state.problems_in_run(run_key(problem.event)).values()
-            if each.event.kind == "failure" and each.event.task_id and not each.outcome
-        ]
-        masks = [index.matching(each.event) for each in tasks]
+        masks = [index.matching(each.event) for each in failed_tasks(context, problem.event)]
         matching = [in_force[number] for number in bits(masks[0])] if masks and all(masks) else []
     return max((each for each in matching if each.ends_at > context.now), key=lambda s: s.ends_at, default=None)
 

@@ -24,6 +24,7 @@ from stallhorn.engine.records import (
     TaskSuccess,
     run_key,
 )
+from stallhorn.engine.sharing import share_parts
 from stallhorn.events.identity import Instance, instance
 from stallhorn.events.model import Event
 
@@ -189,6 +190,7 @@ class State:
         table, key = self._flat[type(record)]
         table[getattr(record, key)] = record
         if type(record) is Problem:
+            share_parts(record)
             event = record.event
             run, subject = run_key(event), (event.kind, instance(event))
             earlier = self._latest.get(run, _NOTHING).get(subject)

@@ -25,9 +25,12 @@ class Timers:
     def next_at(self) -> float | None:
         return self._times[0] if self._times else None
 
+    def any_due(self, now: float) -> bool:
+        return bool(self._times) and self._times[0] <= now
+
     def due(self, now: float) -> Iterator[tuple[float, TimedRecord]]:
         """In time order, with those that are added meanwhile. One that was moved or removed is passed over."""
-        while self._times and self._times[0] <= now:
+        while self.any_due(now):
             at = heappop(self._times)
             for record in self._waiting.pop(at):
                 if record.wake_at == at:

@@ -6,9 +6,10 @@ These read facts and not the order of their arrival, which is why reordered even
 from typing import NamedTuple
 
 from stallhorn.engine.order import attempt, compare, follows
-from stallhorn.engine.records import Outcome, Problem, Run, dag_key, run_key
+from stallhorn.engine.records import Outcome, Problem, Run, RunKey, dag_key, run_key
 from stallhorn.engine.state import State
-from stallhorn.events.identity import instance
+from stallhorn.events.identity import instance, task_of
+from stallhorn.events.model import Event
 
 
 class Verdict(NamedTuple):
@@ -33,7 +34,26 @@ def own_verdict(state: State, problem: Problem) -> Verdict | None:
         return Verdict("marked" if run.marked else "repaired")
     if event.kind == "retry" and any(at >= problem.at for at in run.failed_ats):
         return Verdict("ended")
+    if is_run_failure(event) and _its_tasks_were_marked(state, problem):
+        return Verdict("marked")
     return None
+
+
+def is_run_failure(event: Event) -> bool:
+    return event.kind == "failure" and not event.task_id
+
+
+def task_failures(state: State, run: RunKey) -> list[Problem]:
+    return [each for (kind, _), each in state.problems_in_run(run).items() if kind == "failure" and each.event.task_id]
+
+
+def _its_tasks_were_marked(state: State, run_failure: Problem) -> bool:
+    """Airflow leaves a run failed for ever when its failed leaf is marked as success."""
+    key = run_key(run_failure.event)
+    if not any(each.marked and each.at >= run_failure.at for each in state.successes.get(key, {}).values()):
+        return False
+    failures = task_failures(state, key)
+    return bool(failures) and all(own_verdict(state, each) for each in failures)
 
 
 def _ends_retry(failure: Problem, retry: Problem) -> bool:
@@ -65,7 +85,7 @@ class Witness:
         self.run = run
         successes = state.successes.get(run.key, {}).values()
         self._reported_successes = bool(successes)
-        self._succeeded = {success.instance[0] for success in successes if not success.marked}
+        self._succeeded = {task_of(success.instance) for success in successes if not success.marked}
         self._failed = {
             problem.event.task_id
             for problem in state.problems_in_run(run.key).values()

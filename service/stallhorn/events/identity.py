@@ -9,13 +9,19 @@ from stallhorn.events.model import Event
 
 DUPLICATE_WINDOW_S = 3600
 
-# Within a run: the task, map index, loop region and iteration, deadline, and what a finding is about.
-Instance = tuple[str | None, int | None, str | None, int | None, str | None, str | None]
-THE_RUN: Instance = (None, None, None, None, None, None)
+# What an event is about within its run. Most are about a plain task, and then it is just the task's id.
+Instance = str | tuple[str | int | None, ...] | None
+THE_RUN: Instance = None
 
 
 def instance(event: Event) -> Instance:
-    return event.task_id, event.map_index, event.region_id, event.region_index, event.deadline_id, event.about
+    if event.deadline_id or event.about or event.region_id or event.region_index is not None:
+        return event.task_id, event.map_index, event.region_id, event.region_index, event.deadline_id, event.about
+    return event.task_id if event.map_index is None else (event.task_id, event.map_index)
+
+
+def task_of(subject: Instance) -> object:
+    return subject[0] if isinstance(subject, tuple) else subject
 
 
 def moment(event: Event) -> float:
