@@ -1,0 +1,109 @@
+"""How much people were disturbed, by what, and how soon they answered, from the records that are still kept."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from datetime import date
+from math import ceil
+from statistics import median
+from typing import NamedTuple
+
+from stallhorn.actions.views import when
+from stallhorn.engine.records import Incident, Problem
+from stallhorn.engine.state import State
+from stallhorn.rules.routing import Rules
+
+DAY_S = 86400
+MAX_DAYS = 14
+WORST = 8
+# A wait is counted under the first of these that it is shorter than, or after them all.
+WAIT_BOUNDS_S = (300, 900, 3600, 4 * 3600, DAY_S)
+
+
+class NoisyDag(NamedTuple):
+    dag_id: str
+    problems: int
+    # Those that covered it, alone or with other DAGs.
+    pages: int
+
+
+class FlakyTask(NamedTuple):
+    dag_id: str
+    task_id: str
+    # The runs in which it failed, and then passed on a retry.
+    runs: int
+
+
+class Waits(NamedTuple):
+    counts: list[int]
+    median_s: float | None
+
+
+class Noise(NamedTuple):
+    """Days are UTC's, and the last is today."""
+
+    pages_per_day: dict[date, int]
+    problems: int
+    noisiest: list[NoisyDag]
+    flakiest: list[FlakyTask]
+    to_acknowledge: Waits
+    to_repair: Waits
+
+
+def measure_noise(state: State, rules: Rules, now: float) -> Noise:
+    days = min(MAX_DAYS, ceil(rules.file.limits.history / DAY_S))
+    since = (now // DAY_S - days + 1) * DAY_S
+    pages = {
+        each.id: each.first_sent_at
+        for each in state.notifications.values()
+        if each.pager and each.first_sent_at >= since and not each.shadow
+    }
+    per_day = Counter([(at - since) // DAY_S for at in pages.values()])
+    # A run that failed because its task did is no second problem.
+    problems = [
+        each
+        for each in state.problems.values()
+        if each.opened_at >= since and not each.follows_task and each.event.kind != "success"
+    ]
+    answered = [
+        each for each in state.incidents.values() if (each.acked_at or each.closed_at) and each.opened_at >= since
+    ]
+    return Noise(
+        pages_per_day={when(since + day * DAY_S).date(): per_day[day] for day in range(days)},
+        problems=len(problems),
+        noisiest=_noisiest(problems, pages),
+        flakiest=_flakiest(problems),
+        to_acknowledge=_waits([each.acked_at - each.opened_at for each in answered if each.acked_at]),
+        to_repair=_waits([each.closed_at - each.opened_at for each in answered if _was_repaired(state, each)]),
+    )
+
+
+def _noisiest(problems: list[Problem], pages: dict[str, float]) -> list[NoisyDag]:
+    counts = Counter([each.event.dag_id for each in problems])
+    del counts[""]
+    worst = dict(counts.most_common(WORST))
+    told: dict[str, set[str]] = {dag: set() for dag in worst}
+    for problem in problems:
+        if (of_dag := told.get(problem.event.dag_id)) is not None:
+            of_dag.update(problem.notifications)
+    return [NoisyDag(dag, count, len(pages.keys() & told[dag])) for dag, count in worst.items()]
+
+
+def _flakiest(problems: list[Problem]) -> list[FlakyTask]:
+    runs: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for problem in problems:
+        if problem.outcome == "repaired" and (event := problem.event).kind == "retry" and event.task_id:
+            runs[event.dag_id, event.task_id].add(event.run_id)
+    counts = Counter({task: len(of_task) for task, of_task in runs.items()})
+    return [FlakyTask(*task, count) for task, count in counts.most_common(WORST)]
+
+
+def _was_repaired(state: State, incident: Incident) -> bool:
+    """Closed by reruns that succeeded, and not by a person, a later run or time."""
+    if not (incident.closed_at and incident.kind == "failure"):
+        return False
+    return {each.outcome for each in state.members(incident.id)} - {"replaced"} == {"repaired"}
+
+
+def _waits(waits_s: list[float]) -> Waits:
+    counts = Counter([bisect_right(WAIT_BOUNDS_S, each) for each in waits_s])
+    return Waits([counts[number] for number in range(len(WAIT_BOUNDS_S) + 1)], median(waits_s) if waits_s else None)

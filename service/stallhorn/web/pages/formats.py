@@ -1,0 +1,53 @@
+"""Times, lists and `match` blocks in a few words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from stallhorn.rules.match import Match
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_KIND_NAMES = {"deadline": "missed deadline", "trouble": "Stallhorn's own trouble", "overflow": "overflow page"}
+
+
+def span(seconds: float) -> str:
+    """`2 h 5 min`: the largest unit, and the one after it."""
+    for (size, unit), (smaller, smaller_unit) in zip(_UNITS, _UNITS[1:], strict=False):
+        whole, rest = divmod(round(seconds), size)
+        if whole:
+            return f"{whole} {unit}" + (f" {rest // smaller} {smaller_unit}" if rest >= smaller else "")
+    return f"{round(seconds)} s"
+
+
+def ago(now: float, moment: datetime) -> str:
+    """To the minute, which is how often an idle page is refreshed."""
+    past_s = now - moment.timestamp()
+    if abs(past_s) < 60:
+        return "just now" if past_s > -5 else "within a minute"
+    length = span(round(abs(past_s) / 60) * 60)
+    return f"{length} ago" if past_s > 0 else f"in {length}"
+
+
+def some(names: Sequence[object], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
+def kind_name(kind: str) -> str:
+    return _KIND_NAMES.get(kind, kind.replace("_", " "))
+
+
+def conditions(match: Match | Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each key of a block, with what it wants."""
+    written = match.model_dump(by_alias=True, exclude_unset=True) if isinstance(match, Match) else match
+    for key, value in written.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        if key == "not":
+            yield from (("not", "; ".join(f"{k} {v}" for k, v in conditions(block))) for block in values)
+        elif value is not None:
+            yield key, str(value).lower() if isinstance(value, bool) else some(values, 10)
+
+
+def split_names(typed: str) -> list[str]:
+    """What a person has typed with commas between."""
+    return [name for part in typed.split(",") if (name := part.strip())]

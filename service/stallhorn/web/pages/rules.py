@@ -1,0 +1,50 @@
+"""The rules in force, and a form that explains an event. The template names each field that it shows: none is secret."""
+
+from aiohttp import web
+
+from stallhorn.actions import explaining
+from stallhorn.actions.errors import InvalidRequestError
+from stallhorn.actions.made_up import made_up_event
+from stallhorn.actions.views import ExplanationList, when
+from stallhorn.rules.match import KINDS
+from stallhorn.web.pages.formats import split_names
+from stallhorn.web.pages.routing import Routes
+from stallhorn.web.pages.visit import Visit
+
+routes = Routes()
+
+PAST_ROWS = 3
+_SINGLE = ("dag", "task", "kind", "airflow", "run_type", "error")
+
+
+def _explained(visit: Visit) -> ExplanationList:
+    state, rules, now = visit.service.state, visit.service.rules, visit.service.now()
+    dag, task, kind, airflow = map(visit.asked, ("dag", "task", "kind", "airflow"))
+    if visit.asked("explain") == "past":
+        return explaining.explain_past(
+            state, rules, now, dag=dag, task=task, kind=kind, airflow=airflow, limit=PAST_ROWS
+        )
+    written: dict[str, object] = {name: visit.asked(name) for name in _SINGLE}
+    for name in ("owners", "tags"):
+        written[name] = split_names(visit.asked(name))
+    silences = [each for each in state.silences.values() if each.ends_at > now]
+    return explaining.explain_made_up(rules, made_up_event(rules, written, when(now)), silences)
+
+
+@routes.on("GET", "/rules")
+async def rules_in_force(visit: Visit) -> web.Response:
+    explained, error = None, ""
+    if visit.asked("explain"):
+        try:
+            explained = _explained(visit)
+        except InvalidRequestError as refused:
+            error = str(refused)
+    return visit.render(
+        "rules.html",
+        400 if error else 200,
+        rules=visit.service.rules,
+        typed=visit.request.query,
+        kinds=[each for each in KINDS if each != "trouble"],
+        explained=explained,
+        error=error,
+    )
