@@ -93,4 +93,4 @@ async def test_a_private_certificate_needs_its_ca_file():
 
 async def test_an_airflow_that_is_down_is_an_outage(airflow):
     airflow.stop()
-    assert await refusal(client_of(airflow)) == f"{airflow.url}: no connection"
+    assert (await refusal(client_of(airflow))).startswith(f"{airflow.url}: no connection")

@@ -11,8 +11,10 @@ import pytest
 
 from stallhorn.actions.repair import confirm_repair, plan_repair, progress_of
 from stallhorn.actions.service import Service
+from stallhorn.airflow.client import AirflowClient
 from stallhorn.airflow.diagnosis import diagnose
 from stallhorn.airflow.errors import AirflowError
+from stallhorn.airflow.reruns import rerun
 from stallhorn.rules.airflows import AirflowSection
 from stallhorn.rules.loading import load_rules
 from stallhorn.store.connection import Connection
@@ -24,7 +26,7 @@ from tests.support.service import Stallhorn
 from tests.support.slack import SlackStandIn
 from tests.support.waiting import wait_until
 
-PATIENCE_S = 60
+PATIENCE_S = 90
 SETTINGS = {
     # A scheduler that is alive and creates no scheduled runs.
     "SCHEDULER__USE_JOB_SCHEDULE": "False",
@@ -237,6 +239,12 @@ async def test_a_paused_dag_that_must_stay_on_is_reported_and_so_is_its_overdue_
         assert not plan.id and "only from its command line" in plan.summary
     else:
         assert (await repair(site, "daily", "overdue")).summary == "Backfills 1 date of 1 DAG."
+        # As a new leader would, if the old one had died before recording the step.
+        async with replica(site) as service, AirflowClient(service.rules.file.airflows["prod"]) as client:
+            (started,) = [each for each in service.state.repairs.values() if each.steps[0].backfill]
+            settings = service.rules.file.airflows["prod"].repair
+            await rerun(client, started.steps[0], settings, dry_run=False, asked_at=started.started_at)
+        assert site.airflow.api("GET", "/backfills?dag_id=daily")["total_entries"] == 1
         (run,) = site.airflow.api("GET", "/dags/daily/dagRuns")["dag_runs"]
         assert run["run_type"] == "backfill"
 

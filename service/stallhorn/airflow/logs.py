@@ -24,7 +24,9 @@ _PRINTED = ("task.stdout", "task.stderr")
 _PREFIX = re.compile(r"(?:\[[^\]]{0,40}\] \{[^}]{0,200}\})? ?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) - ")
 _OPENING = re.compile(r"::group::(?:Log message source|Pre task execution|Pre Execute)")
 _CLOSING = re.compile(r"::group::(?:Post task execution|Post Execute)")
-_CHATTER = re.compile(r"::(?:end)?group::|DAG bundles loaded|Filling up the DagBag|Stallhorn was not reached")
+_CHATTER = re.compile(
+    r"::(?:end)?group::|DAG bundles loaded|Filling up the DagBag|Stats instance was created|Stallhorn was not reached"
+)
 _COLOR = re.compile(r"\x1b\[[0-9;]{0,30}m")
 _CHAINED = re.compile(
     r"\n\n(The above exception was the direct cause|During handling of the above exception)[^\n]{0,60}\n\n"

@@ -1,10 +1,12 @@
 """The parts of the REST API's answers that are used. Where Airflow 2 has another name, both are read."""
 
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct, field
 
-from stallhorn.events.identity import Instance
+from stallhorn.events.identity import Instance, instance
+from stallhorn.events.model import Event
 
 
 class Tag(Struct):
@@ -84,7 +86,10 @@ class TaskInstance(Struct):
 
     @property
     def subject(self) -> Instance:
-        return self.task_id, self.index, self.region_id, self.region_index, None, None
+        region: dict[str, Any] = {"region_id": self.region_id, "region_index": self.region_index}
+        return instance(
+            Event("failure", self.dag_id, self.run_id, task_id=self.task_id, map_index=self.index, **region)
+        )
 
     @property
     def never_started(self) -> bool:

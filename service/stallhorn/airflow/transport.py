@@ -186,7 +186,7 @@ class Transport:
             raise AirflowError(f"the certificate of {self.url} is not trusted: set `api.ca_file`") from None
         except aiohttp.ClientConnectorError as error:
             why = "its host name does not resolve" if isinstance(error.os_error, socket.gaierror) else "no connection"
-            raise AirflowError(f"{self.url}: {why}") from None
+            raise AirflowError(f"{self.url}: {why}: start it, or correct `url` or `api.url`") from None
         except TimeoutError:
             raise AirflowError(f"{self.url} did not answer within {TIMEOUT_S:g} s") from None
         except (aiohttp.ClientError, OSError) as error:

@@ -79,7 +79,7 @@ async def _run_success(watch: Watch, run: Run) -> Event:
 async def _own_successes(watch: Watch, dag_id: str, run_id: str, problems: list[Problem]) -> list[Event]:
     run, events = await watch.client.run(dag_id, run_id), []
     if tries := {instance(each.event): each.event.try_number for each in problems if each.event.task_id}:
-        task_ids = {subject[0] for subject in tries}
+        task_ids = {each.event.task_id for each in problems} - {None}
         only = {"task_id": next(iter(task_ids))} if len(task_ids) == 1 and watch.client.major > 2 else {}
         stored = watch.service.state.successes.get((watch.name, dag_id, run_id), {})
         for task in await watch.client.tasks(dag_id, run_id, at_most=10_000, state="success", **only):
