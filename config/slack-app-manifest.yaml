@@ -33,8 +33,9 @@ oauth_config:
       # - im:write
 settings:
   # Button presses arrive over Socket Mode, so Stallhorn needs no public address. Make an app-level token with
-  # connections:write, and give it as `app_token`. For HTTP, turn this off and set interactivity's request_url.
+  # connections:write, and give it as `app_token`. For HTTP, turn this off, set request_url, and give `signing_secret`.
   socket_mode_enabled: true
   interactivity:
     is_enabled: true
+    # request_url: https://stallhorn.example.com/hooks/slack
   token_rotation_enabled: false

@@ -68,4 +68,10 @@ def update(receipt, version=2, **fields):
 
 
 def resolve(receipt, **fields):
-    return update(receipt, version=99, action="resolve", state="resolved", status="Succeeded on try 4", **fields)
+    return update(
+        receipt,
+        version=99,
+        action="resolve",
+        state="resolved",
+        **{"status": "Succeeded on try 4", "recovered": True} | fields,
+    )

@@ -40,3 +40,8 @@ async def test_where_markdown_is_read_the_log_link_works_and_the_rest_stays_text
     parts = [part for block in MarkdownIt().parse(sent[0]) for part in block.children or ()]
     assert [part.attrs["href"] for part in parts if part.type == "link_open"] == [link.url for link in FAILURE.links]
     assert {COMMAND, "[click](https://example.org) **now**"} <= {part.content for part in parts}
+
+
+async def test_an_end_that_is_no_recovery_is_not_a_success(endpoint, receiver):
+    await receiver.send(resolve(await receiver.send(opening()), recovered=False))
+    assert endpoint.requests[1].body["type"] == "info"

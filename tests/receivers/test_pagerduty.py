@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from stallhorn.receivers.base import DeliveryError
+from stallhorn.receivers.pagerduty_keys import key_in_title
 from tests.receivers.samples import FAILURE, LOG_URL, hostile, opening, resolve, update
 
 
@@ -112,3 +113,8 @@ async def test_a_missing_ca_file_names_the_receiver_and_the_file(pagerduty, buil
 async def test_a_diagnosis_finds_a_key_of_the_wrong_length(pagerduty, build):
     with pytest.raises(DeliveryError, match="has 7 characters"):
         await build(pagerduty.section("PABC123")).diagnose()
+
+
+async def test_with_webhooks_the_longest_title_still_ends_in_the_key(pagerduty, build):
+    await build(pagerduty.section(webhook_secret="secret")).send(opening(hostile(2000), key="a1b2c3-1"))
+    assert key_in_title(pagerduty.pages[0].summary) == "a1b2c3-1"

@@ -7,6 +7,7 @@ from stallhorn.messages.model import Line, Link
 from stallhorn.receivers import network
 from stallhorn.receivers.base import DeliveryError
 from tests.receivers.samples import COMMAND, FAILURE, LOG_URL, hostile, opening, resolve, update
+from tests.support.slack import APP_TOKEN
 
 
 @pytest.fixture
@@ -247,3 +248,22 @@ async def test_through_random_faults_and_an_outage_no_post_is_lost(slack, build,
                 unsure_since = unsure_since or (time.time() if error.may_have_landed else None)
     assert len({message.text for message in slack.messages}) == 20
     assert any(request.fault for request in slack.requests)
+
+
+async def test_only_a_recovery_gets_the_green_tick(slack, receiver):
+    receipt = await receiver.send(opening())
+    await receiver.send(resolve(receipt, recovered=False, lines=(Line("orders.load", failing=False),)))
+    (message,) = slack.messages
+    assert message.shown.startswith(":white_circle:") and "◦ orders.load (no longer failing)" in message.shown
+    await receiver.send(resolve(receipt))
+    assert message.shown.startswith(":white_check_mark:")
+
+
+async def test_stallhorns_own_trouble_has_no_silence_button(slack, build):
+    await build(slack.section(signing_secret="secret")).send(opening(replace(FAILURE, kind="trouble", links=())))
+    assert list(slack.messages[0].buttons) == ["ack", "resolve"]
+
+
+async def test_a_diagnosis_tries_the_app_token(slack, build):
+    assert "opens Socket Mode" in await build(slack.section(app_token=APP_TOKEN)).diagnose()
+    assert "connections:write" in str(await refused(build(slack.section(app_token="xapp-wrong")).diagnose()))

@@ -1,18 +1,23 @@
-"""PagerDuty's Events API v2 on loopback, over TLS.
+"""PagerDuty's Events API v2 on loopback, over TLS, and its v3 webhooks.
 
 with PagerDutyStandIn() as pagerduty:
     rules = {"receivers": {"oncall": pagerduty.section()}, ...}
     (page,) = pagerduty.wait_for(lambda: pagerduty.pages)
 """
 
+import hmac
+import json
 import uuid
 from dataclasses import dataclass, field
 
+import httpx
 from aiohttp import web
 
 from tests.support.stand_in import StandIn
 
 ROUTING_KEY = "0123456789abcdef0123456789abcdef"
+WEBHOOK_SECRET = "stand-in-webhook-secret"
+PERSON = {"id": "PUSER01", "type": "user_reference", "summary": "On-call engineer"}
 
 
 @dataclass
@@ -61,6 +66,19 @@ class PagerDutyStandIn(StandIn):
     @property
     def open_alerts(self):
         return [alert for alert in self.pages if alert.state != "resolved"]
+
+    def webhook(self, alert, state, *, agent=PERSON, **data):
+        """Puts an alert in `state`, and returns the webhook about its incident, which has no key of its own."""
+        alert.state = state
+        incident = {"id": "Q1", "type": "incident", "status": state, "incident_key": None, "title": alert.summary}
+        event = {"id": uuid.uuid4().hex, "event_type": f"incident.{state}", "resource_type": "incident"}
+        return {"event": event | {"agent": agent, "client": None, "data": incident | data}}
+
+    def post_webhook(self, service_url, webhook, *, secrets=(WEBHOOK_SECRET,)):
+        body = json.dumps(webhook).encode()
+        signatures = ",".join(f"v1={hmac.digest(each.encode(), body, 'sha256').hex()}" for each in secrets)
+        headers = {"Content-Type": "application/json", "X-PagerDuty-Signature": signatures}
+        return httpx.post(f"{service_url}/hooks/pagerduty", content=body, headers=headers, timeout=30, trust_env=False)
 
     def answer(self, request):
         event = request.body

@@ -1,4 +1,4 @@
-"""Slack's Web API, incoming webhooks and response URLs on loopback.
+"""Slack's Web API, incoming webhooks, button presses and Socket Mode on loopback.
 
 with SlackStandIn() as slack:
     rules = {"receivers": {"data-alerts": slack.section("#data-alerts")}, ...}
@@ -6,16 +6,25 @@ with SlackStandIn() as slack:
     assert "load_orders" in message.shown
 """
 
+import asyncio
+import hmac
 import html
+import itertools
+import json
 import re
+import time
 from dataclasses import dataclass, field
+from urllib.parse import urlencode
 
+import httpx
 from aiohttp import web
 
 from tests.support.slack_limits import violations
 from tests.support.stand_in import StandIn
 
 TOKEN = "xoxb-stand-in-token"
+APP_TOKEN = "xapp-stand-in-token"
+SIGNING_SECRET = "stand-in-signing-secret"
 BOT_ID = "B0000001"
 WEBHOOK_SECRET = "standInWebhookSecret"
 # The scope that each method needs, and its calls a minute.
@@ -110,6 +119,9 @@ class SlackStandIn(StandIn):
         # What was posted to a `response_url`.
         self.responses: list[dict] = []
         self.user_ids: dict[str, str] = {}
+        # Socket Mode: the tokens that may connect, each open socket with its token, and the envelopes acknowledged.
+        self.app_tokens, self.sockets, self.acknowledged = {APP_TOKEN}, {}, []
+        self._tickets, self._serial = {}, itertools.count(1)
         self._ids, self._names, self._by_ts, self._last_ts = {}, {}, {}, 0
 
     @property
@@ -137,6 +149,43 @@ class SlackStandIn(StandIn):
         self.messages.remove(message)
         del self._by_ts[message.channel_id, message.ts]
 
+    def press(self, control, *, user="U1", option=None):
+        """The payload of a press on one of `SlackMessage.buttons`. `option` is the label to choose in a menu."""
+        serial = next(self._serial)
+        action = {key: control[key] for key in ("type", "action_id", "value") if key in control}
+        if option:
+            (action["selected_option"],) = [each for each in control["options"] if each["text"]["text"] == option]
+        return {
+            "type": "block_actions",
+            "user": {"id": user, "username": f"name.of.{user.lower()}", "team_id": "T0000001"},
+            "trigger_id": f"{serial}.trigger",
+            "response_url": self.response_url,
+            "actions": [action | {"block_id": "b1", "action_ts": f"{int(time.time())}.{serial:06}"}],
+        }
+
+    def post_press(self, service_url, payload, *, secret=SIGNING_SECRET, age_s=0):
+        """Sends it as Slack does over HTTP. With no `secret` it is not signed."""
+        body, at = urlencode({"payload": json.dumps(payload)}), str(int(time.time() - age_s))
+        headers = {"Content-Type": "application/x-www-form-urlencoded", "X-Slack-Request-Timestamp": at}
+        if secret:
+            digest = hmac.digest(secret.encode(), f"v0:{at}:{body}".encode(), "sha256")
+            headers["X-Slack-Signature"] = f"v0={digest.hex()}"
+        return httpx.post(f"{service_url}/hooks/slack", content=body, headers=headers, timeout=30, trust_env=False)
+
+    def push_press(self, socket, payload):
+        """Sends it over one of `sockets`, and waits until it is acknowledged."""
+        envelope_id = f"envelope-{next(self._serial)}"
+        self.push(socket, {"type": "interactive", "envelope_id": envelope_id, "payload": payload})
+        self.wait_for(lambda: envelope_id in self.acknowledged)
+
+    def push(self, socket, message):
+        asyncio.run_coroutine_threadsafe(socket.send_json(message), self._loop).result()
+
+    def replies(self, count):
+        """Waits for that many posts to a `response_url`, and returns them as messages."""
+        self.wait_for(lambda: len(self.responses) >= count, 30)
+        return [SlackMessage("", "", "", 0, [body]) for body in self.responses]
+
     def channel_id(self, channel):
         if channel in self._names:
             return channel
@@ -160,6 +209,8 @@ class SlackStandIn(StandIn):
                 self._check(request.body if "delete_original" not in request.body else {"text": "deleted"})
                 self.responses.append(request.body)
                 return web.Response(text="ok")
+            if request.method == "apps.connections.open":
+                return web.json_response({"ok": True, "url": self._ticket(request)})
             if request.method not in METHODS:
                 raise Refused("unknown_method")
             scope, per_minute = METHODS[request.method]
@@ -187,6 +238,35 @@ class SlackStandIn(StandIn):
         if request.method in ("webhook", "response_url"):
             return web.Response(status=404 if fault in ("no_service", "channel_not_found") else 400, text=fault)
         return web.json_response({"ok": False, "error": fault})
+
+    def _ticket(self, request):
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if token not in self.app_tokens:
+            raise Refused("invalid_auth")
+        self._tickets[ticket := f"secret-ticket-{next(self._serial)}"] = token
+        return f"ws://127.0.0.1:{self.port}/link/?ticket={ticket}"
+
+    async def _handle(self, incoming):
+        if incoming.path != "/link/":
+            return await super()._handle(incoming)
+        if not (token := self._tickets.pop(incoming.query.get("ticket"), None)):
+            return web.Response(status=401)
+        socket = web.WebSocketResponse()
+        await socket.prepare(incoming)
+        await socket.send_json({"type": "hello", "num_connections": len(self.sockets) + 1})
+        try:
+            with self.changed:
+                self.sockets[socket] = token
+                self.changed.notify_all()
+            async for message in socket:
+                with self.changed:
+                    self.acknowledged += [message.json()["envelope_id"]] if message.type == web.WSMsgType.TEXT else []
+                    self.changed.notify_all()
+        finally:
+            with self.changed:
+                del self.sockets[socket]
+                self.changed.notify_all()
+        return socket
 
     def _check(self, body):
         for code, reason in violations(body):

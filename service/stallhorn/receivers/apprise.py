@@ -102,5 +102,5 @@ def _markdown(text: str, urls: set[str]) -> str:
 
 def _type(message: Message) -> str:
     if message.state == "resolved":
-        return "success"
+        return "success" if message.recovered else "info"
     return message.severity if message.severity in ("warning", "info") else "failure"

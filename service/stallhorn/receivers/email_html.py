@@ -5,7 +5,8 @@ from html import escape
 from stallhorn.messages.model import Line, Message
 from stallhorn.receivers.text import labelled_facts
 
-_COLOURS = {"open": "#c62828", "acknowledged": "#b26a00", "resolved": "#2e7d32"}
+_COLOURS = {"open": "#c62828", "acknowledged": "#b26a00", "resolved": "#71717a"}
+_GREEN = "#2e7d32"
 _BODY = "font-family:system-ui,sans-serif;font-size:15px;line-height:1.45;max-width:720px;overflow-wrap:anywhere"
 # Wrapping is left to the reader's program, so a copied command has no line break in it.
 _PRE = "white-space:pre-wrap;background:#f4f4f5;color:#18181b;padding:10px;border-radius:4px;font-size:13px"
@@ -21,8 +22,9 @@ def html_body(message: Message) -> str:
     if message.unlisted:
         problems += f"<li>and {message.unlisted:,} more</li>"
     links = " · ".join(_anchor(link.url, link.label) for link in message.links)
+    colour = _GREEN if message.recovered else _COLOURS[message.state]
     parts = (
-        f'<h2 style="font-size:18px;border-left:4px solid {_COLOURS[message.state]};padding-left:10px">',
+        f'<h2 style="font-size:18px;border-left:4px solid {colour};padding-left:10px">',
         f"{escape(message.title)}</h2>",
         message.status and f"<p><b>{escape(message.status)}</b></p>",
         facts and f'<table style="font-size:inherit">{facts}</table>',

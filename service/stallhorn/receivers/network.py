@@ -40,11 +40,11 @@ def http_session(url: str, ca_file: str | None = None) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(ssl=tls_context(ca_file) if secure else True, keepalive_timeout=KEEPALIVE_S),
         timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
         cookie_jar=aiohttp.DummyCookieJar(),
-        proxy=_proxy_for(url),
+        proxy=proxy_for(url),
     )
 
 
-def _proxy_for(url: str) -> str | None:
+def proxy_for(url: str) -> str | None:
     # Settled once: aiohttp's `trust_env` would look it up in a thread on every request, and read ~/.netrc too.
     from urllib.request import getproxies, proxy_bypass
 
@@ -67,7 +67,7 @@ async def post_json(
 
 async def check_connection(service: str, url: str, context: ssl.SSLContext | None) -> str:
     """Connect and hang up, which is all that can be tried of an endpoint that notifies on every request."""
-    if _proxy_for(url):
+    if proxy_for(url):
         return f"{service} is reached through a proxy, so nothing was tried"
     parts = urlsplit(url)
     secure = parts.scheme == "https"

@@ -1,7 +1,6 @@
 """Pages through PagerDuty's Events API v2."""
 
 import asyncio
-import hashlib
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -12,11 +11,11 @@ import pagerduty
 from stallhorn.messages.model import Delivery, Message
 from stallhorn.receivers import network
 from stallhorn.receivers.base import DeliveryError, Receiver
+from stallhorn.receivers.pagerduty_keys import dedup_key, title_suffix
 from stallhorn.receivers.text import headline, labelled_facts, one_line, tidy
 from stallhorn.rules.receivers import PagerDutySection
 
 MAX_SUMMARY = 1024
-MAX_DEDUP_KEY = 255
 THREADS = 8
 
 # One logs every request, and the other calls each 429 an error that it is not.
@@ -32,6 +31,7 @@ class PagerDutyReceiver(Receiver):
     def __init__(self, section: PagerDutySection) -> None:
         self._routing_key = section.routing_key.get_secret_value()
         self._url = section.api_base
+        self._has_webhooks = bool(section.webhook_secret)
         self._tls = network.tls_context(section.ca_file)
         self._client = pagerduty.EventsApiV2Client(
             self._routing_key,
@@ -53,10 +53,12 @@ class PagerDutyReceiver(Receiver):
         """The receipt is the state that PagerDuty last heard of."""
         key, state = dedup_key(delivery.key), delivery.message.state
         if delivery.action == "resolve":
+            # Also after a resolve made there: a trigger that crossed its webhook has opened the alert anew.
             await self._enqueue("resolve", key)
             return "resolved"
         if delivery.action == "open" or (delivery.alarm and state != "resolved"):
-            await self._enqueue("trigger", key, **_trigger(tidy(delivery.message)))
+            suffix = title_suffix(key) if self._has_webhooks else ""
+            await self._enqueue("trigger", key, **_trigger(tidy(delivery.message), suffix))
         if state == "acknowledged" != delivery.receipt and delivery.acted_through != "pagerduty":
             await self._enqueue("acknowledge", key)
         return "acknowledged" if state == "acknowledged" else "triggered"
@@ -103,11 +105,7 @@ class PagerDutyReceiver(Receiver):
         return "the reply could not be read" if reply.is_success else ""
 
 
-def dedup_key(key: str) -> str:
-    return key if len(key) <= MAX_DEDUP_KEY else hashlib.sha256(key.encode()).hexdigest()
-
-
-def _trigger(message: Message) -> dict[str, Any]:
+def _trigger(message: Message, suffix: str) -> dict[str, Any]:
     problems = [f"{line.text}{'' if line.failing else ' (no longer failing)'}" for line in message.lines]
     if message.unlisted:
         problems.append(f"and {message.unlisted:,} more")
@@ -125,7 +123,7 @@ def _trigger(message: Message) -> dict[str, Any]:
     links = [(link.label, link.url) for link in message.links]
     links += [(line.text, line.url) for line in message.lines if line.url and line.failing][:5]
     payload = {
-        "summary": headline(message, MAX_SUMMARY),
+        "summary": headline(message, MAX_SUMMARY - len(suffix)) + suffix,
         "source": message.airflow or "airflow",
         "severity": message.severity,
         "class": message.kind,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stallhorn.messages.model import Delivery
 from stallhorn.receivers.base import DeliveryError, Receiver
-from stallhorn.receivers.slack_api import SlackApi
+from stallhorn.receivers.slack_api import SlackApi, socket_url
 from stallhorn.receivers.slack_blocks import NO_PREVIEWS, nudge_text, plain_content, rich_content
 from stallhorn.receivers.slack_errors import SlackRefusal
 from stallhorn.receivers.slack_lookup import PostFinder, metadata
@@ -35,6 +35,7 @@ class SlackReceiver(Receiver):
         self._finder = PostFinder(self._api)
         self._channel = section.channel
         self._buttons = section.has_buttons
+        self._app_token, self._api_base = section.app_token, section.api_base
         self._user_ids: dict[str, str] = {}
         self._conversation_ids: dict[str, str] = {}
 
@@ -60,6 +61,9 @@ class SlackReceiver(Receiver):
         if scopes and "chat:write" not in scopes:
             raise SlackRefusal(200, {}, "missing_scope", "chat:write")
         found = [f"signed in to {who.get('team')} as {who.get('user')}"]
+        if self._app_token:
+            await socket_url(self._app_token.get_secret_value(), self._api_base)
+            found.append("app_token opens Socket Mode")
         if "users:read.email" not in scopes:
             found.append("direct messages need the scope users:read.email")
         if not {"channels:history", "groups:history"} & set(scopes):

@@ -8,10 +8,25 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
 from stallhorn.receivers import network
+from stallhorn.receivers.base import DeliveryError
 from stallhorn.receivers.slack_errors import SlackRefusal
 
 # At DEBUG it logs whole messages.
 logging.getLogger("slack_sdk").setLevel(logging.INFO)
+
+
+async def socket_url(app_token: str, base_url: str) -> str:
+    """Where to open a Socket Mode connection. It works once, and is a secret."""
+    api = SlackApi(app_token, base_url)
+    try:
+        return str((await api.write("apps.connections.open")).get("url"))
+    except SlackRefusal as refusal:
+        if not refusal.permanent:
+            raise
+        fix = "turn Socket Mode on, and make an app-level token with connections:write under Basic Information"
+        raise DeliveryError(f"Slack refused app_token ({refusal.code}): {fix}", permanent=True) from None
+    finally:
+        await api.close()
 
 
 class SlackApi:

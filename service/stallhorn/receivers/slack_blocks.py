@@ -16,8 +16,8 @@ NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
 
 _FENCE = "```"
 _REPAIR = "*To repair*"
-_STATE_ICONS = {"acknowledged": ":eyes:", "resolved": ":white_check_mark:"}
-_KIND_ICONS = {"retry": ":repeat:", "deadline": ":alarm_clock:", "success": ":white_check_mark:"}
+_STATE_ICONS = {"acknowledged": ":eyes:", "resolved": ":white_circle:"}
+_KIND_ICONS = {"retry": ":repeat:", "deadline": ":alarm_clock:"}
 _SEVERITY_ICONS = {
     "critical": ":rotating_light:",
     "error": ":red_circle:",
@@ -35,10 +35,9 @@ def rich_content(message: Message, key: str, *, buttons: bool) -> dict[str, Any]
     commands = _pasteable(message.commands)
     message = keep_commands(message, commands)
     resolved = message.state == "resolved"
-    icon = _STATE_ICONS.get(message.state) or _KIND_ICONS.get(message.kind) or _SEVERITY_ICONS[message.severity]
     facts = (f"*{_literal(label, 60)}:* {_literal(value, 320)}" for label, value in labelled_facts(message))
     sections = (
-        f"{icon} *{_literal(message.title, 600)}*\n{_literal(message.status, 600)}".strip(),
+        f"{_icon(message)} *{_literal(message.title, 600)}*\n{_literal(message.status, 600)}".strip(),
         _joined(facts, "  ·  ", 1500),
         _code(_first_lines(message.error, 2 if resolved else 8), 1000),
         "" if resolved or not message.log_tail else f"*End of the log*\n{_code(_last_lines(message.log_tail), 1200)}",
@@ -64,6 +63,28 @@ def plain_content(message: Message) -> dict[str, Any]:
 def nudge_text(message: Message, nudge: str) -> str:
     """A reply shown in the channel is also a phone's notification, so it says what it is about."""
     return _literal(nudge if message.title in nudge else f"{nudge} — {message.title}", 1200)
+
+
+def notice_content(paragraphs: Iterable[str], buttons: Iterable[Block] = ()) -> dict[str, Any]:
+    """An answer to a press, in which nothing is markup."""
+    texts = [cut(text, MAX_SECTION) for text in paragraphs if text]
+    blocks: list[Block] = [{"type": "section", "text": _label(text)} for text in texts]
+    if elements := list(buttons):
+        blocks.append({"type": "actions", "elements": elements})
+    return {"text": _fit(texts[0], 1000), "blocks": blocks}
+
+
+def confirmation_buttons(key: str, plan_id: str) -> list[Block]:
+    return [
+        _button("confirm_repair", "Confirm", f"{key}|{plan_id}", style="danger"),
+        _button("cancel_repair", "Cancel", key),
+    ]
+
+
+def _icon(message: Message) -> str:
+    if message.recovered or message.kind == "success":
+        return ":white_check_mark:"
+    return _STATE_ICONS.get(message.state) or _KIND_ICONS.get(message.kind) or _SEVERITY_ICONS[message.severity]
 
 
 def _escape(text: str) -> str:
@@ -124,7 +145,9 @@ def _pasteable(commands: tuple[str, ...]) -> tuple[str, ...]:
 
 def _problems(message: Message) -> str:
     rows = (
-        f"{'•' if line.failing else '✓'} {_link(line.url, line.text) if line.url else _literal(line.text, 320)}"
+        ("• {}" if line.failing else "◦ {} (no longer failing)").format(
+            _link(line.url, line.text) if line.url else _literal(line.text, 320)
+        )
         for line in message.lines
     )
     shown = _fitting(rows, 1, MAX_SECTION - 50)
@@ -136,18 +159,21 @@ def _label(text: str) -> Block:
     return {"type": "plain_text", "text": text, "emoji": False}
 
 
-def _buttons(message: Message, key: str) -> list[Block]:
-    def button(action_id: str, label: str, **more: str) -> Block:
-        return {"type": "button", "action_id": action_id, "text": _label(label), "value": key, **more}
+def _button(action_id: str, label: str, value: str, **more: str) -> Block:
+    return {"type": "button", "action_id": action_id, "text": _label(label), "value": value, **more}
 
-    options = [{"text": _label(f"For {words}"), "value": f"{key}|{duration}"} for duration, words in SILENCES.items()]
-    elements = [button("ack", "Acknowledge", style="primary")] if message.state == "open" else []
+
+def _buttons(message: Message, key: str) -> list[Block]:
+    """Each value is the notification's id, and then a `|` and a detail if there is one."""
+    elements = [_button("ack", "Acknowledge", key, style="primary")] if message.state == "open" else []
     if message.links:
         first = message.links[0]
-        elements.append(button("open_log", "Open log" if "log" in first.label.lower() else "Open", url=first.url))
+        elements.append(_button("open_log", "Open log" if "log" in first.label.lower() else "Open", key, url=first.url))
     if message.can_repair:
-        elements.append(button("repair", "Repair…"))
-    elements.append(
-        {"type": "static_select", "action_id": "silence", "placeholder": _label("Silence"), "options": options}
-    )
-    return [*elements, button("resolve", "Resolve")]
+        elements.append(_button("repair", "Repair…", key))
+    if message.kind != "trouble":
+        options = [{"text": _label(f"For {words}"), "value": f"{key}|{span}"} for span, words in SILENCES.items()]
+        elements.append(
+            {"type": "static_select", "action_id": "silence", "placeholder": _label("Silence"), "options": options}
+        )
+    return [*elements, _button("resolve", "Resolve", key)]
