@@ -1,0 +1,55 @@
+"""`/v1/incidents/{id}/repair`"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from stallhorn.actions import repair
+from stallhorn.actions.errors import NotFoundError
+from stallhorn.actions.incidents import find_incident
+from stallhorn.actions.repair import Plan, Progress
+from stallhorn.actions.service import Service
+from stallhorn.web.api.endpoint import Authored, Endpoints, Word
+
+endpoints = Endpoints()
+
+# What `repair.who` calls the admin token. `author` is only a label, and grants nothing.
+WHO = "admin"
+
+OnlyNotification = Annotated[Word, Meta(description="Only the problems in this notification.")]
+
+
+class PlanAsked(Struct):
+    notification: OnlyNotification = ""
+
+
+class Confirmation(Authored):
+    plan: Annotated[Word, Meta(description="The plan's `id`.")]
+    notification: OnlyNotification = ""
+
+
+class RepairStarted(Struct):
+    """`is_new` is false if an earlier call, or someone else, had started it."""
+
+    progress: Progress
+    is_new: bool
+
+
+@endpoints.on("POST", "/v1/incidents/{id}/repair/plan")
+async def plan_repair(service: Service, id: str, body: PlanAsked) -> Plan:
+    """Show what a repair would rerun, from Airflow's dry run, and change nothing."""
+    return await repair.plan_repair(service, id, WHO, body.notification)
+
+
+@endpoints.on("POST", "/v1/incidents/{id}/repair")
+async def confirm_repair(service: Service, id: str, body: Confirmation) -> RepairStarted:
+    """Start the repair that a plan showed. Doing so twice repairs once."""
+    return RepairStarted(*await repair.confirm_repair(service, id, body.plan, WHO, body.author, body.notification))
+
+
+@endpoints.on("GET", "/v1/incidents/{id}/repair")
+async def show_repair(service: Service, id: str) -> Progress:
+    """Show the progress of the incident's latest repair."""
+    if progress := repair.progress_of(service.state, find_incident(service.state, id).id):
+        return progress
+    raise NotFoundError(f"no repair of incident {id} has been started")
