@@ -85,6 +85,9 @@ class Container:
     def output(self):
         return self._log.read_text(errors="replace")
 
+    def assert_not_crashed(self):
+        assert not self._process or self._process.poll() is None, self.output[-3000:]
+
     def stop(self, how=signal.SIGTERM):
         """Returns the exit code."""
         self.main_process.send_signal(how)
@@ -92,5 +95,6 @@ class Container:
 
     def run(self, *command):
         """Runs a command to its end, with this container's files, user and variables. By default, its own."""
+        self.assert_not_crashed()
         words = self._prefix + list(command or self._command)
         return subprocess.run(words, env=self._env, capture_output=True, text=True, timeout=60)

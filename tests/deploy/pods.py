@@ -54,6 +54,7 @@ class RunnablePod(Container):
         return {item["path"]: data[item["key"]] for item in secret["items"]} if "items" in secret else data
 
     def passes(self, name):
+        self.assert_not_crashed()
         probe = self.container[name]
         if "exec" in probe:
             return self.run(*probe["exec"]["command"]).returncode == 0

@@ -121,6 +121,8 @@ def test_an_upgrade_leaves_redis_running(namespace):
 )
 def test_replicas_share_a_node_only_if_they_may_use_no_other(namespace, nodes, used):
     pool = {"pool": namespace.name}
+    # The first keeps off the Pods that other tests have left waiting.
+    taints = [{"key": key, "effect": "NoSchedule"} for key in (namespace.name, "other")]
     for node in nodes:
         name = f"{namespace.name}.{node}"
         room = {"pods": "100"} | (
@@ -131,11 +133,11 @@ def test_replicas_share_a_node_only_if_they_may_use_no_other(namespace, nodes, u
                 "apiVersion": "v1",
                 "kind": "Node",
                 "metadata": {"name": name, "labels": pool | {"kubernetes.io/hostname": name}},
-                "spec": {"taints": [{"key": "other", "effect": "NoSchedule"}] if node == "tainted" else []},
+                "spec": {"taints": taints if node == "tainted" else taints[:1]},
                 "status": {"capacity": room},
             }
         )
-    namespace.install({"nodeSelector": pool})
+    namespace.install({"nodeSelector": pool, "tolerations": taints[:1]})
 
     def placed():
         return {pod["spec"]["nodeName"].rpartition(".")[2] for pod in namespace.pods("server", 2)}
