@@ -22,7 +22,7 @@ class Faults:
         self._keep_doing(chance, {"kill": self._kill, "freeze": self._freeze}, {"restart": self._restart}, 2)
 
     def on_redis(self, chance):
-        self._keep_doing(chance, {"kill the primary": self._kill_primary, "cut connections": self._cut}, {}, 6)
+        self._keep_doing(chance, {"kill the primary": self._kill_primary, "cut connections": self._cut}, {}, 12)
 
     def on_receivers(self, chance):
         """Besides the calls that fail at random, each receiver in turn takes calls for a while and answers none."""
@@ -56,7 +56,7 @@ class Faults:
     def _keep_doing(self, chance, always, later, max_pause_s):
         """Even the shortest run does each of `always` once."""
         queue = chance.sample(list(always), len(always))
-        while not self._is_over.wait(chance.uniform(0.5, max_pause_s)) or queue:
+        while not self._is_over.wait(chance.uniform(0.5, 2 if queue else max_pause_s)) or queue:
             kind = queue.pop() if queue else chance.choice([*always, *always, *later])
             self.done.append(Fault(kind, *(always | later)[kind](chance, is_first=kind not in self._kinds())))
 

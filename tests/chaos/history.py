@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # How far apart a fault and a send may be for the one to explain the other.
 NEAR_S = 3.0
+CUTTING_SHORT = ("kill", "freeze", "kill the primary")
 
 
 class Fault(NamedTuple):
@@ -112,6 +113,6 @@ def _follows_thaw(history, at):
 
 
 def _outcome_was_known(history, post):
-    """It was not if the reply was lost, or if its sender died or froze before it could note the reply."""
-    was_cut_short = any(f.kind in ("kill", "freeze") and abs(f.began_at - post.at) <= NEAR_S for f in history.faults)
+    """It was not if the reply was lost, or if its sender died, froze or lost Redis before it could note the reply."""
+    was_cut_short = any(f.kind in CUTTING_SHORT and abs(f.began_at - post.at) <= NEAR_S for f in history.faults)
     return not (post.reply_was_lost or was_cut_short or _follows_thaw(history, post.at))

@@ -61,6 +61,22 @@ def test_a_frozen_leaders_late_pages_are_resolved_again_with_or_without_a_reply(
     assert len(pagerduty.pages) == 4
 
 
+def test_a_page_is_resolved_when_the_old_leader_reports_it_while_the_new_one_is_sending_it(pair, pagerduty):
+    leader, follower = pair
+    pagerduty.fail_next("hang", 2)
+    follower.send(event("failure"))
+    pagerduty.wait_for(lambda: pagerduty.requests)
+    leader.freeze()
+    pagerduty.release()
+    follower.send(event("success", try_number=2))
+    pagerduty.wait_for(lambda: len(pagerduty.requests) == 2, 30)
+    leader.thaw()
+    wait_until(lambda: "deliver" in leader.output.partition("decides and delivers")[2], "the old leader's report")
+    pagerduty.release()
+    follower.settle()
+    assert [page.state for page in pagerduty.pages] == ["resolved"]
+
+
 def test_a_rolling_restart_under_load_loses_no_event(pair, pagerduty):
     accepted, is_over = [], threading.Event()
 

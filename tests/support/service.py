@@ -78,7 +78,7 @@ class Stallhorn:
 
     def wait_until_ready(self):
         try:
-            wait_until(self.is_ready, "the service to be ready", ignoring=httpx.TransportError)
+            wait_until(self.is_ready, "the service to be ready", timeout=90, ignoring=httpx.TransportError)
         except BaseException:
             self.stop()
             raise

@@ -5,7 +5,7 @@ from stallhorn.engine.context import Context
 from stallhorn.engine.coverage import cover, covering
 from stallhorn.engine.findings import take_trouble
 from stallhorn.engine.inputs import Attempted, Resend, Sent, Trouble, Undelivered
-from stallhorn.engine.records import Notification
+from stallhorn.engine.records import Notification, NotificationState
 from stallhorn.engine.state import State
 from stallhorn.rules.schema import Route
 
@@ -18,12 +18,12 @@ def confirm(context: Context, sent: Sent) -> None:
     notification = context.state.notifications.get(sent.notification)
     if notification is None:
         return
-    if sent.version == notification.sent_version:
+    if (sent.version, sent.state) == (notification.sent_version, notification.sent_state):
         # If this was a frozen replica's send, it may have landed after one that is under way.
         if notification.is_pending:
             outbox.outdate(context, notification)
         return
-    if sent.version < notification.sent_version:
+    if sent.version <= notification.sent_version:
         # A replica that was frozen has sent an old version after a newer one.
         notification.sent_state = sent.state if sent.state != "resolved" else "open"
         outbox.outdate(context, notification)
@@ -40,9 +40,10 @@ def confirm(context: Context, sent: Sent) -> None:
     notification.muted = notification.parked = False
     if sent.version >= notification.nudge_version:
         notification.nudge = ""
-    if is_first and sent.state != "open" and (notification.pager or _kind(context, notification) != "success"):
+    if is_first:
+        notification.sent_state = state_once_opened(context.state, notification, sent.state)
+    if notification.sent_version == notification.version and notification.sent_state != notification.state:
         # It was acknowledged or over before it could be opened, and the receiver must hear that as well.
-        notification.sent_state = "open"
         outbox.outdate(context, notification)
     context.state.touch(notification)
     if notification.is_pending:
@@ -53,8 +54,9 @@ def confirm(context: Context, sent: Sent) -> None:
     take_trouble(context, Trouble(_about(notification)))
 
 
-def _kind(context: Context, notification: Notification) -> str:
-    return context.state.incidents[notification.incident].kind
+def state_once_opened(state: State, notification: Notification, shown: NotificationState) -> NotificationState:
+    """A first send leaves it open at the receiver, whatever it shows. Only a success in a chat needs no more."""
+    return shown if not notification.pager and state.incidents[notification.incident].kind == "success" else "open"
 
 
 def _about(notification: Notification) -> str:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from stallhorn import metrics
 from stallhorn.actions.service import Service
+from stallhorn.engine.deliveries import state_once_opened
 from stallhorn.engine.inputs import Attempted, Sent, Trouble, Undelivered
 from stallhorn.engine.outbox import due_at
 from stallhorn.engine.records import Notification
@@ -191,6 +192,9 @@ class Deliverer:
         lane.burst, lane.interval_s = listing.receiver.burst, listing.receiver.interval_s
         lane.begin_send(now)
         sent = Sent(key, notification.version, notification.state, notification.alarms, "", listing.destination)
+        if delivery.action == "open":
+            # The last leader's report may come first, and then this one must not pass for the resolve.
+            sent.state = state_once_opened(self._state, notification, sent.state)
         self._spawn(self._conclude(key, self._send(lane, listing, notification, delivery, sent)))
 
     def _compose(self, notification: Notification) -> Message:
