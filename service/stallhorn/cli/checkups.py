@@ -81,10 +81,7 @@ async def _checkup(subject: str, check: Awaitable[str]) -> Checkup:
         return Checkup(subject, "warning", str(caveat))
     except TimeoutError:
         return Checkup(subject, "failed", f"no answer in {TIMEOUT_S:.0f} s: check its address, and any firewall")
-    except AirflowError as error:
-        is_away = str(error).endswith("no connection")
-        return Checkup(subject, "failed", f"{error}{'. Start it, or correct `url` or `api.url`' if is_away else ''}")
-    except (DeliveryError, StoreFullError, UnusableStoreError) as error:
+    except (DeliveryError, AirflowError, StoreFullError, UnusableStoreError) as error:
         return Checkup(subject, "failed", str(error))
     except StoreUnavailableError as error:
         return Checkup(subject, "failed", f"{str(error).rstrip('.')}. Start it, or correct --redis or STALLHORN_REDIS")
