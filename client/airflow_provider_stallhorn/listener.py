@@ -103,5 +103,5 @@ def _failed_tasks(run: Any) -> list[Event]:
             .filter(TaskInstance.end_date >= since)
             .limit(_MAX_REPEATS)
         )
-        reason = "no error was reported, so the task's process may have been killed"
+        reason = "no error arrived: its process was killed, or could not reach Stallhorn"
         return [{**task_event("failure", ti, dag=read(run, "dag")), "reason": reason} for ti in failed]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from airflow_provider_stallhorn.endpoint import DEFAULT_CONN_ID, Endpoint, NotConfigured, find_endpoint
 from airflow_provider_stallhorn.events import Event
 from airflow_provider_stallhorn.host import log
+from airflow_provider_stallhorn.transport import encode, post
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -127,8 +128,6 @@ class Outbox:
 
     def _try_each_url(self) -> float | None:
         """Returns None when the batch is dealt with, else how long it is until some URL is worth another try."""
-        from airflow_provider_stallhorn.transport import encode, post
-
         endpoint = self._current_endpoint()
         body = encode([entry.event for entry in self._sending], endpoint.airflow)
         troubles = []
