@@ -19,7 +19,7 @@ _SIDE_BY_SIDE = {
     "_AIRFLOW__SKIP_DATABASE_EXECUTOR_COMPATIBILITY_CHECK": "1",
 }
 _LAST_DAG = "last_word"
-_RETRY = re.compile(r"^[^:]* (is retrying|are retrying|retried)\b")
+_RETRY = re.compile(r"^[^:]* (is retrying|are retrying|(?<!be )retried)\b")
 
 
 @contextmanager
@@ -52,6 +52,20 @@ class Night:
 
     def wait(self, condition, what):
         return self.airflow.wait_until(condition, what, PATIENCE_S)
+
+    def paste(self, command):
+        """Runs a line of shell. SQLite may refuse one write among many at once, and then a person would try again."""
+
+        def ran():
+            try:
+                self.airflow.shell(command)
+            except RuntimeError as error:
+                if "database is locked" not in str(error):
+                    raise
+                return False
+            return True
+
+        self.wait(ran, f"`{command}` to get the database")
 
     def runs(self, dag):
         """Each run's state by its id, oldest first."""

@@ -20,9 +20,9 @@ CLEARS_BY_RUN_ID = tuple(map(int, VERSION.split(".")[:2])) >= (3, 4)
 # How the one page for each DAG starts.
 PAGES = {
     "fails_for_good": "fails_for_good.load failed on try 2 of 2: ValueError: fails_for_good.load broke on try 2",
-    "fails_fast": "fails_fast.load failed on try 1",
+    "fails_fast": "fails_fast.load failed on try 1 of 3, and will not be retried: AirflowFailException: ",
     "fails_mapped": "fails_mapped.load[1] failed on try 1 of 1: ValueError: fails_mapped.load broke on try 1",
-    "task_times_out": "task_times_out.load failed on try 1 of 1: ",
+    "task_times_out": "task_times_out.load failed on try 1 of 1: it timed out (execution_timeout)",
     "run_times_out": "run_times_out failed: the run timed out (dagrun_timeout)",
     "is_killed": "is_killed.load failed on try 2 of 2: ",
     "has_own_callbacks": "has_own_callbacks.load failed on try 2 of 2: ValueError: ",
@@ -50,16 +50,22 @@ QUIET = ("skips", "ends_from_trigger")
 def night(tmp_path_factory):
     with started(tmp_path_factory.mktemp("night")) as night:
         airflow = night.airflow
+        if MAJOR >= 3:
+            night.paste(BACKFILL)
         scheduled = {"fails_in_catchup", *(LATE if MAJOR < 3 else ())}
-        others = {"fails_in_backfill", "fails_without_date"}
-        for dag in dict.fromkeys((*LATE, *PAGES, *RETRYING, *QUIET, "is_killed_once")):
+        others = {"fails_in_backfill", "fails_without_date", "is_killed"}
+        airflow.trigger("is_killed", conf={"meets": "is_killed_once"})
+        airflow.trigger("is_killed_once", conf={"meets": "is_killed"})
+        for dag in dict.fromkeys((*LATE, *PAGES, *RETRYING, *QUIET)):
             if dag in scheduled:
-                night.background.submit(airflow.shell, f"airflow dags unpause {dag}")
+                night.paste(f"airflow dags unpause {dag}")
             elif dag not in others:
                 airflow.trigger(dag)
         if MAJOR >= 3:
             airflow.api("POST", "/dags/fails_without_date/dagRuns", {"logical_date": None})
-        night.backfill = night.background.submit(airflow.shell, BACKFILL, check=MAJOR >= 3)
+        else:
+            # On Airflow 2 the command itself runs the tasks, and fails with them.
+            night.backfill = night.background.submit(airflow.shell, BACKFILL, check=False)
         yield night
 
 
@@ -82,7 +88,7 @@ def expect_on_screen(night, browser, url, error):
 
 def repair(night, dag, command):
     night.airflow.fix(dag)
-    night.airflow.shell(command)
+    night.paste(command)
 
 
 def expect_resolved(night, dag):
@@ -200,7 +206,8 @@ def test_a_run_with_no_logical_date_gets_a_command_or_says_where_to_clear_it(nig
 
 @pytest.mark.parametrize("dag", ["fails_in_catchup", "fails_in_backfill"])
 def test_failing_runs_in_a_row_are_one_incident_that_its_commands_repair(night, dag):
-    night.backfill.result()
+    if MAJOR < 3:
+        night.backfill.result()
     night.wait_for_runs(dag, "failed", "failed", "failed")
     commands = night.message(dag, "failure", saying="failed in 3 runs").commands
     assert len(commands) == (3 if MAJOR < 3 and dag == "fails_in_backfill" else 1)
@@ -238,3 +245,13 @@ def test_each_case_is_told_once_and_nothing_else_is(night):
     assert not night.pagerduty.dropped
     for component in ("scheduler", "api-server", "triggerer"):
         assert "Stallhorn's client failed" not in night.airflow.log(component)
+
+
+def test_airflow_carries_on_while_stallhorn_is_down_and_the_page_arrives_when_it_is_back(night):
+    night.service.stop()
+    try:
+        night.airflow.trigger("fails_unheard")
+        night.wait_for_runs("fails_unheard", "failed")
+    finally:
+        night.service.start()
+    assert night.page("fails_unheard").summary.startswith("fails_unheard.load failed on try 1 of 1")

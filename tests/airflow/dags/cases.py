@@ -88,6 +88,9 @@ with case("fails_in_two_tasks"):
     task(fail, task_id="load")()
     task(fail, task_id="pull")()
 
+with case("fails_unheard"):
+    task(fail, task_id="load")()
+
 with case("fails_without_date"):
     task(lambda: None, task_id="load_more")()
     task(fail, task_id="load")()
@@ -139,11 +142,21 @@ with case("task_times_out"):
 with case("run_times_out", dagrun_timeout=timedelta(seconds=40)):
     unfinished_until_fixed()
 
+
+def meet_on_second_try(ti, run):
+    """Waits for the DAG that the run's conf names as `meets`, if any, so that both are retrying at the same time."""
+    if ti.try_number == 2 and (other := (run.conf or {}).get("meets")):
+        (HOME / f"{ti.dag_id}.retrying").touch()
+        while not (HOME / f"{other}.retrying").exists():
+            time.sleep(0.5)
+
+
 # Killed on try 1, which is retried, and on try 2, which is the last.
 with case("is_killed"):
 
     @task(task_id="load", retries=1)
-    def die(ti=None):
+    def die(ti=None, dag_run=None):
+        meet_on_second_try(ti, dag_run)
         if not is_fixed(ti):
             print(broke(ti), flush=True)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -153,7 +166,8 @@ with case("is_killed"):
 with case("is_killed_once"):
 
     @task(task_id="pull", retries=1)
-    def die_once(ti=None):
+    def die_once(ti=None, dag_run=None):
+        meet_on_second_try(ti, dag_run)
         if ti.try_number == 1:
             os.kill(os.getpid(), signal.SIGKILL)
 
