@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from stallhorn.actions.service import persistently
 from stallhorn.airflow.diagnosis import diagnose
 from stallhorn.airflow.errors import AirflowError
 from stallhorn.cli.options import fail, secret_setting
@@ -117,7 +118,8 @@ async def _embedded(store: Store) -> str:
         except StoreUnavailableError:
             # A throwaway one shows that it can start, and leaves the real data alone.
             async with embedded_redis(Path(scratch)) as url:
-                version = (await _redis(url, store.prefix, is_embedded=True)).partition(",")[0]
+                # Its socket appears a moment before it listens.
+                version = (await persistently(lambda: _redis(url, store.prefix, is_embedded=True))).partition(",")[0]
     return f"embedded, and not running in {folder} now. {version} is installed, and starts"
 
 

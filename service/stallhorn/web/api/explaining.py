@@ -42,7 +42,8 @@ class HistoryQuery(Query):
 @endpoints.on("GET", "/v1/explain")
 async def explain_past(service: Service, query: PastQuery) -> ExplanationList:
     """Say who was told of the latest problems that fit, and why."""
-    wanted = asdict(query) | {"incident": find_incident(service.state, query.incident) if query.incident else None}
+    wanted = asdict(query)
+    wanted["incident"] = find_incident(service.state, query.incident) if query.incident else None
     return explaining.explain_past(service.state, service.rules, service.now(), **wanted)
 
 
