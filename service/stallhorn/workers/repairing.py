@@ -33,8 +33,8 @@ async def carry_out(service: Service, repair_id: str, client_of: ClientOf) -> No
     answered_at = service.now()
     while (repair := service.state.repairs.get(repair_id)) and (number := repair.done) < len(repair.steps):
         step, cause = repair.steps[number], ""
-        # Only a leader gets its claim decided, so a replica that has lost the lease stops here.
-        await service.record(RepairAdvanced(repair_id, number + 1, number))
+        if repair.claimed <= number:
+            await service.record(RepairAdvanced(repair_id, number + 1, number))
         try:
             await _take(service, repair, step, client_of)
             answered_at = service.now()
@@ -44,9 +44,11 @@ async def carry_out(service: Service, repair_id: str, client_of: ClientOf) -> No
                 continue
             cause = masked(f"{step.dag_id} {step.run_id}".strip() + f": {error}")
         log.info("repair step", repair=repair_id, by=repair.author, dag=step.dag_id, run=step.run_id, error=cause)
-        await service.record(RepairAdvanced(repair_id, number + 1, number + 1, cause))
-        if (settings := repair_settings(service.rules, step.airflow)) and not cause:
+        is_last = number + 1 == len(repair.steps)
+        if (settings := repair_settings(service.rules, step.airflow)) and not (cause or is_last):
             await asyncio.sleep(settings.pace)
+        # This also claims the next step. Only a leader gets that decided, so one that has lost the lease stops here.
+        await service.record(RepairAdvanced(repair_id, number + (1 if is_last else 2), number + 1, cause))
 
 
 async def _take(service: Service, repair: Repair, step: RepairStep, client_of: ClientOf) -> None:
