@@ -6,13 +6,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+import structlog
 from aiohttp import web
 
 from stallhorn.actions.service import Service
 from stallhorn.rules.receivers import SlackSection
 from stallhorn.web.hooks.slack_presses import App, Presses
 
+log = structlog.get_logger()
+
 POLL_S = 0.5
+AFTER_FAULT_S = 5.0
 
 
 class _Login(NamedTuple):
@@ -57,4 +61,10 @@ class Sockets:
             if app := self._apps().get(login):
                 self._presses.take(msgspec.json.encode(payload).decode(), app)
 
-        await listen(receiver, login.app_token, login.api_base, take)
+        while True:
+            try:
+                await listen(receiver, login.app_token, login.api_base, take)
+            except Exception:
+                # One app's fault must not take the others' buttons with it.
+                log.exception("the Socket Mode connection failed", receiver=receiver)
+                await asyncio.sleep(AFTER_FAULT_S)

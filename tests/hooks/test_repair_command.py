@@ -1,0 +1,47 @@
+import json
+
+from tests.api.helpers import incidents, refused
+from tests.support.events import event
+
+
+def test_it_shows_the_plan_and_starts_only_on_yes(repairable, airflow):
+    service, _ = repairable
+    (incident,) = incidents(service, 1)
+    declined = service.cli("repair", incident["id"], input="n\n")
+    assert declined.returncode == 1 and declined.stdout.splitlines()[:4] == [
+        "DAG     RUN           ACTION  WHAT",
+        "orders  scheduled__0  clear   load",
+        "",
+        "Reruns 1 task in 1 run of 1 DAG.",
+    ]
+    assert service.cli("repair", incident["id"], input="").returncode == 1
+    shown = json.loads(service.cli("repair", incident["id"], "--json", input="y\n").stdout)
+    assert shown["plan"]["runs"][0]["tasks"] == ["load"] and shown["progress"] is None
+    assert "no repair" in refused(service.http.get(f"/v1/incidents/{incident['id']}/repair"), 404)
+
+    done = service.cli("repair", incident["id"], "--author", "on-call", input="y\n")
+    assert done.returncode == 0 and "1 of 1 run handed to Airflow" in done.stdout
+    assert airflow.cleared == [("orders", "scheduled__0")]
+    again = service.http.post(f"/v1/incidents/{incident['id']}/repair", json={"plan": shown["plan"]["id"]}).json()
+    assert not again["is_new"] and again["progress"]["author"] == "on-call"
+
+
+def test_with_yes_and_json_it_prints_the_plan_and_the_end_of_the_progress(repairable, airflow):
+    service, _ = repairable
+    airflow.task("orders", "failed", 1)
+    airflow.clock += 3600
+    service.send(event("failure", slot=1, run_id="scheduled__1", tags=["safe"]))
+    (incident,) = [key for key, each in service.settle().incidents.items() if each.kind == "failure"]
+    progress = json.loads(service.cli("repair", incident, "--yes", "--json").stdout)["progress"]
+    assert (progress["done"], progress["total"], progress["errors"]) == (2, 2, [])
+    assert len(airflow.cleared) == 2
+
+
+def test_it_fails_with_the_cause_when_nothing_can_be_repaired(repairable, airflow):
+    service, _ = repairable
+    (incident,) = incidents(service, 1)
+    airflow.forbidden = ("clearTaskInstances",)
+    done = service.cli("repair", incident["id"], "--yes")
+    assert done.returncode == 1 and "The dry run failed for 1 run" in done.stdout
+    done = service.cli("repair", "nowhere")
+    assert done.returncode == 1 and "no incident 'nowhere'" in done.stderr
