@@ -28,7 +28,7 @@ from stallhorn.rules.routing import Rules
 
 # The weights of one sort key, since 100,000 numbers compare far more quickly than tuples do.
 _SEVERITY = {name: -number << 48 for number, name in enumerate(SEVERITIES)}
-_ACKNOWLEDGED, _RESOLVED = 1 << 52, 1 << 54
+_STORM, _ACKNOWLEDGED, _RESOLVED = 1 << 46, 1 << 52, 1 << 54
 
 
 class IncidentFilter(NamedTuple):
@@ -59,7 +59,7 @@ def list_incidents(
         (
             _RESOLVED - each.rank
             if each.closed_at
-            else (0 if each.unacked else _ACKNOWLEDGED) + _SEVERITY[each.severity] - each.rank,
+            else (0 if each.unacked else _ACKNOWLEDGED) + _SEVERITY[each.severity] - each.storm * _STORM - each.rank,
             each.id,
         )
         for each in reversed(incidents)
