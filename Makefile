@@ -27,7 +27,7 @@ test-airflow: .venv/development
 test-deploy: .venv/development
 	@scripts/install-packages redis-server
 	@scripts/install-deploy-tools
-	$(PYTEST) -q -m "deploy or image"
+	$(PYTEST) -q -n 2 --dist loadfile -m "deploy or image"
 
 lint: .venv/development
 	$(BIN)/ruff check .

@@ -105,6 +105,7 @@ def test_a_route_is_unreachable_only_if_an_earlier_one_takes_all_its_events(load
     [
         RULES.encode("utf-8-sig"),
         RULES.encode("utf-16"),
+        RULES.replace(" ", "\u00a0"),
         RULES.replace("\n", "\r\n"),
         f"---\n{RULES}owners:\n  # none yet\n---\n",
         RULES.replace("  oncall: {", "  spare: &pager {type: pagerduty, routing_key: x}\n  oncall: {<<: *pager, "),

@@ -18,12 +18,15 @@ MAX_VALUES = 500_000
 Location = tuple[str | int, ...]
 
 _NULLS = ("", "~", "null", "Null", "NULL")
+# Text copied from a web page has these, and they would become part of a key or a glob unseen.
+_NO_BREAK_SPACE = "\u00a0".encode()
 _MAX_SLIP_COLUMN = 300
 _SLIPS = (
     (re.compile(r"[:,\[-]\s+(#[\w-]+)"), 'YAML reads an unquoted # as a comment: quote it, as in "{}"'),
     (re.compile(r"[{\[].*[:,\[]\s*(\$\{\w+\})"), 'inside braces or brackets a variable needs quotes: "{}"'),
     (re.compile(r"[:,\[-]\s*(\*[\w*.-]*)"), 'a glob that starts with * needs quotes: "{}"'),
     (re.compile(r":\s+(\{\{)"), "a template that starts with {} needs quotes"),
+    (re.compile(r"^(```)"), "remove the {} lines that came with the example"),
     (re.compile(r"^ *(\t)"), "indent with spaces, not tabs"),
 )
 
@@ -65,7 +68,7 @@ class Document:
         if len(self.source) > MAX_FILE_BYTES:
             raise self._error(1, f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
         try:
-            self.data = self._read(yaml.parse(self.source, yaml.CSafeLoader))
+            self.data = self._read(yaml.parse(self.source.replace(_NO_BREAK_SPACE, b" "), yaml.CSafeLoader))
         except yaml.MarkedYAMLError as error:
             marks: list[Any] = [error.problem_mark, error.context_mark]
             lines = [mark.line + 1 for mark in marks if mark]
