@@ -51,7 +51,7 @@ class Locator:
             name: self._options.pop(f"sentinel_{name}", None) for name in ("username", "password")
         } | {"db": 0}
         try:
-            self.client(None).connection_pool.make_connection()
+            self.client(None).connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (TypeError, RedisError):
             raise UnusableStoreError(f"the Redis URL has an option that does not fit. Write it as {_FORMS}") from None
         self._is_cluster: bool | None = None if self._seeds else False
