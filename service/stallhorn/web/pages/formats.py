@@ -1,7 +1,9 @@
 """Times, lists and `match` blocks in a few words."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from stallhorn.rules.match import Match
@@ -9,10 +11,13 @@ from stallhorn.rules.match import Match
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _KIND_NAMES = {"deadline": "missed deadline", "trouble": "Stallhorn's own trouble", "overflow": "overflow page"}
 
+# The first colon that is not the one in "orders: 3 tasks failed" or "Stallhorn: ...".
+_BEFORE_CAUSE = re.compile(r"(?<!^Stallhorn): (?![\d,]+ tasks )")
+
 
 def span(seconds: float) -> str:
     """`2 h 5 min`: the largest unit, and the one after it."""
-    for (size, unit), (smaller, smaller_unit) in zip(_UNITS, _UNITS[1:], strict=False):
+    for (size, unit), (smaller, smaller_unit) in pairwise(_UNITS):
         whole, rest = divmod(round(seconds), size)
         if whole:
             return f"{whole} {unit}" + (f" {rest // smaller} {smaller_unit}" if rest >= smaller else "")
@@ -28,9 +33,14 @@ def ago(now: float, moment: datetime) -> str:
     return f"{length} ago" if past_s > 0 else f"in {length}"
 
 
-def some(names: Sequence[object], most: int = 3) -> str:
+def some(names: Sequence[object], most: int = 3, between: str = ", ") -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
+    return between.join(map(str, names[:most])) + more
+
+
+def what_and_why(title: str) -> tuple[str, str]:
+    what, why, *_ = *_BEFORE_CAUSE.split(title, 1), ""
+    return what, why
 
 
 def kind_name(kind: str) -> str:
@@ -43,9 +53,17 @@ def conditions(match: Match | Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key, value in written.items():
         values = value if isinstance(value, list | tuple) else [value]
         if key == "not":
-            yield from (("not", "; ".join(f"{k} {v}" for k, v in conditions(block))) for block in values)
+            yield from map(_negated, values)
         elif value is not None:
             yield key, str(value).lower() if isinstance(value, bool) else some(values, 10)
+
+
+def _negated(block: Mapping[str, Any]) -> tuple[str, str]:
+    """Two `not`s around a list are how a block says "any of these"."""
+    is_double = block.keys() == {"not"} and isinstance(block["not"], list | tuple)
+    blocks = block["not"] if is_double else [block]
+    worded = [" and ".join(f"{key} {wanted}" for key, wanted in conditions(each)) for each in blocks]
+    return "any of" if is_double else "not", some(worded, 5, "; ")
 
 
 def split_names(typed: str) -> list[str]:

@@ -9,7 +9,7 @@ from stallhorn.actions.errors import InvalidRequestError
 from stallhorn.actions.incidents import IncidentFilter, list_incidents, show_incident
 from stallhorn.actions.quieting import silence_incident
 from stallhorn.actions.repair import progress_of
-from stallhorn.actions.repair_scope import may_repair
+from stallhorn.actions.repair_scope import is_repairable, may_repair
 from stallhorn.actions.unrepaired import list_unrepaired
 from stallhorn.actions.views import StateFilter
 from stallhorn.engine.records import SEVERITIES
@@ -21,6 +21,8 @@ routes = Routes()
 
 PROBLEM_ROWS = 20
 DAGS_WITH_COMMANDS = 2
+# Working out the commands for more would slow the page that is needed first.
+MOST_PROBLEMS_WITH_COMMANDS = 10_000
 
 
 @routes.on("GET", "/")
@@ -44,15 +46,17 @@ async def incidents(visit: Visit) -> web.Response:
 async def incident(visit: Visit, incident_id: str) -> web.Response:
     state, rules, now = visit.service.state, visit.service.rules, visit.service.now()
     shown = show_incident(state, rules, now, incident_id, visit.asked("cursor"), PROBLEM_ROWS)
-    unrepaired = list_unrepaired(state, rules, incident=incident_id, limit=DAGS_WITH_COMMANDS)
-    airflows = {shown.airflow, *(each.airflow for each in unrepaired.dags)}
-    is_repairable = bool(unrepaired.dags) and shown.kind != "paused"
+    unrepaired = None
+    if shown.problem_count <= MOST_PROBLEMS_WITH_COMMANDS:
+        unrepaired = list_unrepaired(state, rules, incident=incident_id, limit=DAGS_WITH_COMMANDS)
+    allowed = {name for name in rules.file.airflows if may_repair(rules, name, visit.visitor.who)}
+    problems = state.problems_of(state.incidents[incident_id]) if allowed else ()
     return visit.render(
         "incident.html",
         incident=shown,
         unrepaired=unrepaired,
         progress=progress_of(state, incident_id),
-        can_repair=is_repairable and any(may_repair(rules, each, visit.visitor.who) for each in airflows),
+        can_repair=any(each.event.airflow in allowed and is_repairable(each) for each in problems),
     )
 
 

@@ -39,6 +39,7 @@ _environment.filters |= {
     "shortened": wording.one_line,
     "grouped": "{:,}".format,
     "span": formats.span,
+    "what_and_why": formats.what_and_why,
     "some": formats.some,
     "kind_name": formats.kind_name,
     "conditions": formats.conditions,

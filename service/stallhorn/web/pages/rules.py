@@ -1,4 +1,4 @@
-"""The rules in force, and a form that explains an event. The template names each field that it shows: none is secret."""
+"""The rules in force, and a form that explains an event. The template names each field shown: none is secret."""
 
 from aiohttp import web
 

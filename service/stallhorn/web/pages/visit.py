@@ -60,7 +60,7 @@ class Visit:
 
     @property
     def version(self) -> str:
-        """Changes when a page may have: with a commit, the rules, Redis's health, or the minute that ages count from."""
+        """Changes when a page may have: with a commit, the rules, Redis's health, or the minute."""
         service = self.service
         health = f"{bool(service.rules_error):d}{bool(service.not_ready_because):d}"
         return f"{service.journal.head}.{id(service.rules):x}.{health}.{int(service.now() // 60)}"

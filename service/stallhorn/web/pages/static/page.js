@@ -107,6 +107,11 @@ document.addEventListener("click", async ({ target }) => {
   setTimeout(() => (target.textContent = "Copy"), POLL_MS);
 });
 
+document.addEventListener("click", ({ target }) => {
+  const panel = document.querySelector(".actions details[open]");
+  if (panel && !panel.contains(target)) panel.open = false;
+});
+
 document.addEventListener("keydown", (pressed) => {
   if (pressed.key === "/" && byId("search") && !pressed.target.matches("input, select")) {
     pressed.preventDefault();

@@ -1,0 +1,73 @@
+"""The figures behind the plots, and the words for times and conditions."""
+
+from datetime import timedelta
+
+import pytest
+
+from stallhorn.actions.noise import measure_noise
+from stallhorn.engine.inputs import Acted, Events
+from stallhorn.engine.simulation import Simulation
+from stallhorn.events.intake import complete, read_event
+from stallhorn.rules.loading import load_rules
+from stallhorn.web.pages import formats
+from tests.support.events import MIDNIGHT, event, rules_with, write_rules
+
+DAY = 1440
+
+
+def second(minute):
+    return MIDNIGHT.timestamp() + minute * 60
+
+
+def test_the_noise_counts_pages_problems_flakes_and_waits(tmp_path):
+    rules = load_rules(write_rules(tmp_path / "rules.yaml", rules_with()))
+    simulation = Simulation(rules, second(0), lambda *_: None)
+    state = simulation.state
+
+    def hear(*arguments, **fields):
+        heard = read_event(event(*arguments, **fields))
+        complete([heard], heard.occurred_at, "prod")
+        simulation.apply(Events([heard]), second(fields["at"]))
+        return state.problems[state.last_problem_id].incident
+
+    orders = hear("failure", at=10, map_index=0)
+    hear("failure", at=10, map_index=1)
+    hear("failure", task=None, at=11)
+    simulation.apply(Acted("ack", orders, "on-call", "web"), second(20))
+    hear("success", task=None, at=130, clear_number=1)
+    for slot in (DAY, DAY + 60):
+        hear("retry", "flaky", slot=slot, at=slot + 1)
+        hear("success", "flaky", slot=slot, at=slot + 2, try_number=2)
+    hear("retry", "doomed", at=2 * DAY)
+    doomed = hear("failure", "doomed", at=2 * DAY + 1, try_number=2)
+    simulation.apply(Acted("resolve", doomed, "on-call", "web"), second(2 * DAY + 5))
+
+    noise = measure_noise(state, rules, second(2 * DAY + 10))
+    assert list(noise.pages_per_day.values()) == [0, 0, 0, 0, 1, 0, 1]
+    assert list(noise.pages_per_day)[4] == MIDNIGHT.date()
+    assert noise.noisiest == [("orders", 2, 1), ("flaky", 2, 0), ("doomed", 2, 1)]
+    assert noise.flakiest == [("flaky", "load", 2)]
+    assert noise.to_acknowledge == ([0, 1, 0, 0, 0, 0], 600)
+    assert noise.to_repair == ([0, 0, 0, 1, 0, 0], 7200)
+    assert measure_noise(state, rules, second(8 * DAY)).noisiest == [("doomed", 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("past_s", "worded"),
+    [(0, "just now"), (299, "5 min ago"), (7500, "2 h 5 min ago"), (86400, "1 d ago"), (-14399, "in 4 h")],
+)
+def test_an_age_is_told_to_the_minute(past_s, worded):
+    assert formats.ago(second(0), MIDNIGHT - timedelta(seconds=past_s)) == worded
+
+
+@pytest.mark.parametrize(
+    ("what", "why"),
+    [("orders: 3 tasks failed", "KeyError: 'id'"), ("Stallhorn: oncall is down", "timeout"), ("orders failed", "")],
+)
+def test_a_title_is_split_before_its_cause(what, why):
+    assert formats.what_and_why(f"{what}: {why}" if why else what) == (what, why)
+
+
+def test_a_double_negative_reads_as_any_of():
+    match = {"marked": False, "not": {"not": [{"dag": "a", "task": ["x", "y"]}, {"dag": "b"}]}}
+    assert list(formats.conditions(match)) == [("marked", "false"), ("any of", "dag a and task x, y; dag b")]
