@@ -13,7 +13,7 @@ def plant(module, name, is_culprit):
 
 plant(reports, "report", lambda _, event: event.dag_id == "breaks_engine")
 plant(compose, "message_for", lambda state, _, it: state.covered_by(it)[0].event.dag_id == "breaks_wording")
-plant(pagerduty, "_trigger", lambda message: message.dags == ("breaks_receiver",))
+plant(pagerduty, "_trigger", lambda message, *_: message.title.startswith("breaks_receiver"))
 """
 
 
