@@ -160,7 +160,8 @@ def test_without_redis_pages_still_show_and_say_that_actions_fail(serve, redis):
     wait_until(lambda: "may be out of date, and actions will fail" in service.http.get(incident).text, "a warning")
     refused = service.http.post(f"{incident}/ack", data={"csrf": csrf_in(service.http.get(incident))})
     assert refused.status_code == 503 and "has not taken effect" in refused.text
-    service.stop()
+    service.kill()
     service.start(wait=False)
     unloaded = wait_until(lambda: service.http.get("/"), "the service to listen", ignoring=httpx.TransportError)
     assert unloaded.status_code == 503 and "All quiet" not in unloaded.text
+    service.kill()

@@ -174,6 +174,8 @@ def test_lists_are_filtered_and_paged_and_commands_are_copied_exactly(page, serv
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     command = f"airflow tasks clear orders -t load -s {stamp(0)} -e {stamp(0)} -f -d -y"
     assert page.evaluate("navigator.clipboard.readText()") == command
+    page.locator("#commands pre").click()
+    assert page.evaluate("getSelection().toString()").strip() == command
 
 
 def test_the_keyboard_alone_is_enough_with_no_javascript(browser, serve, airflow):
@@ -195,6 +197,43 @@ def test_the_keyboard_alone_is_enough_with_no_javascript(browser, serve, airflow
             enter(page)
     assert service.http.get("/v1/silences").json()["total"] == 1
     incidents(service, 1, state="resolved")
+
+
+def test_every_kind_of_incident_has_a_page_before_and_after_it_is_resolved(serve, airflow):
+    airflow.dag("kept_on", is_paused=True)
+    watch = {"every": "100ms", "keep_on": {"dag": "kept_on"}}
+    service = serve(
+        airflows={"prod": airflow.section(watch=watch, repair={"who": "admin", "safe": {"dag": "*"}})},
+        grouping={"max_pages": 1},
+        windows={"office": {"days": "mon-fri", "from": "09:00", "to": "17:30", "timezone": "Europe/Berlin"}},
+        runbooks={"match": {"dag": "*"}, "url": "https://wiki.example.com/runbook"},
+        routes=[
+            {"match": {"kind": "failure"}, "to": "oncall", "escalate": {"after": "15m", "to": "team"}},
+            {"match": {"kind": "success"}, "to": "team"},
+        ],
+    )
+    for dag in ("first", "second", "third"):
+        airflow.logs[dag, "load"] = None
+        service.send(event("failure", dag))
+    service.send(event("deadline", "late", None), event("success", "fine", None))
+    service.change_rules("routes: [", "refused")
+    kinds = {"failure", "overflow", "deadline", "success", "trouble", "paused"}
+
+    def all_kinds():
+        found = service.http.get("/v1/incidents", params={"state": "all"}).json()["incidents"]
+        return kinds <= {each["kind"] for each in found} and found
+
+    for incident in wait_until(all_kinds, "an incident of each kind"):
+        shown = service.http.get(f"/incidents/{incident['id']}")
+        assert shown.status_code == 200
+        assert ("Repair…" in shown.text) == (incident["kind"] in ("failure", "overflow")), incident
+        service.http.post(f"/v1/incidents/{incident['id']}/resolve")
+        assert 'id="acknowledge"' not in service.http.get(f"/incidents/{incident['id']}").raise_for_status().text
+    for path in ("/?state=all", *SECTIONS):
+        service.http.get(path).raise_for_status()
+    rules = " ".join(service.http.get("/rules").text.split())
+    for words in ("after 15 min", "Mon, Tue, Wed, Thu, Fri, 09:00 to 17:30, Europe/Berlin", "wiki.example.com"):
+        assert words in rules
 
 
 def test_an_empty_service_has_every_page_in_the_theme_of_the_device(phone, serve):

@@ -1,12 +1,14 @@
 """Times, lists and `match` blocks in a few words."""
 
 import re
+from calendar import day_abbr
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
 from stallhorn.rules.match import Match
+from stallhorn.rules.windows import Window
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _KIND_NAMES = {"deadline": "missed deadline", "trouble": "Stallhorn's own trouble", "overflow": "overflow page"}
@@ -41,6 +43,12 @@ def some(names: Sequence[object], most: int = 3, between: str = ", ") -> str:
 def what_and_why(title: str) -> tuple[str, str]:
     what, why, *_ = *_BEFORE_CAUSE.split(title, 1), ""
     return what, why
+
+
+def opening_hours(window: Window) -> str:
+    days = ", ".join(day_abbr[day] for day in sorted(set().union(*window.days))) or "Every day"
+    start, end = (f"{minute // 60:02}:{minute % 60:02}" for minute in (window.start, window.end))
+    return f"{days}, {start} to {end}, {window.timezone}"
 
 
 def kind_name(kind: str) -> str:

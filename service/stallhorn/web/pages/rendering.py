@@ -40,6 +40,7 @@ _environment.filters |= {
     "grouped": "{:,}".format,
     "span": formats.span,
     "what_and_why": formats.what_and_why,
+    "opening_hours": formats.opening_hours,
     "some": formats.some,
     "kind_name": formats.kind_name,
     "conditions": formats.conditions,
