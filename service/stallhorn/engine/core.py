@@ -94,6 +94,12 @@ class Engine:
     def next_timer_at(self) -> float | None:
         return self._context.timers.next_at
 
+    @property
+    def has_urgent_output(self) -> bool:
+        """Whether a page is to be opened, or a question asked."""
+        context = self._context
+        return bool(context.questions) or any(each.pager and not each.sent_state for each in context.outdated.values())
+
     def use(self, rules: Rules) -> None:
         """What the old rules were holding back is looked at again."""
         context = self._context

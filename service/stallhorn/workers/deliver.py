@@ -28,6 +28,8 @@ from stallhorn.workers.lane import Lane, urgency
 
 log = structlog.get_logger()
 
+# A page is written and sent before chat messages compete with it for the interpreter.
+PAGE_HEAD_START_S = 0.003
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 10.0
 # With no one to hand over to, even a permanent failure is tried again.
@@ -65,6 +67,7 @@ class Deliverer:
         self._tasks: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = inf
+        self._chats_from = 0.0
 
     def __len__(self) -> int:
         return len(self._later_at) + len(self._busy) + sum(map(len, self._lanes.values()))
@@ -100,8 +103,10 @@ class Deliverer:
                 del self._later_at[key]
                 self._requeue(key)
         next_at = self._later[0][0] if self._later else inf
-        for lane in self._lanes.values():
-            while (free_at := lane.free_at()) <= now:
+        pagers = self._service.rules.pagers
+        for name in sorted(self._lanes, key=lambda name: name not in pagers):
+            lane = self._lanes[name]
+            while (free_at := max(lane.free_at(), 0.0 if name in pagers else self._chats_from)) <= now:
                 if notification := self._pending(lane.pop()):
                     self._start(lane, notification, now)
             next_at = min(next_at, free_at)
@@ -191,6 +196,8 @@ class Deliverer:
             delivery = replace(delivery, unsure_since=notification.created_at)
         lane.burst, lane.interval_s = listing.receiver.burst, listing.receiver.interval_s
         lane.begin_send(now)
+        if notification.pager and delivery.action == "open" and now > self._chats_from + PAGE_HEAD_START_S:
+            self._chats_from = now + PAGE_HEAD_START_S
         sent = Sent(key, notification.version, notification.state, notification.alarms, "", listing.destination)
         if delivery.action == "open":
             # The last leader's report may come first, and then this one must not pass for the resolve.
