@@ -52,7 +52,8 @@ def test_a_page_that_was_refused_is_listed_with_its_cause_and_can_be_resent(serv
 
     pagerduty.wait_for(lambda: pagerduty.pages)
     wait_until(lambda: not service.http.get("/v1/undelivered").json()["total"], "the list to empty")
-    assert "operator" in service.output
+    timeline = service.http.get(f"/v1/incidents/{stuck['incident']}").json()["timeline"]
+    assert ("Resent to oncall", "operator") in [(each["text"], each["author"]) for each in timeline]
 
 
 def test_a_page_of_unrepaired_runs_ends_early_rather_than_grow_large(serve):

@@ -9,7 +9,7 @@ from stallhorn.engine.inputs import Input
 from stallhorn.engine.state import State
 from stallhorn.rules.routing import Rules
 from stallhorn.store.connection import Connection
-from stallhorn.store.errors import StoreUnavailableError
+from stallhorn.store.errors import StoreFullError, StoreUnavailableError
 from stallhorn.store.journal import Journal
 from stallhorn.store.log import Log
 
@@ -50,6 +50,12 @@ class Service:
     @property
     def not_ready_because(self) -> str:
         return str(self.connection.trouble or "") or ("" if self.journal.is_loaded else "the state is being loaded")
+
+    def require_state(self) -> None:
+        """Raises unless the state is fit to show and act on. A full Redis refuses events, and not what people do."""
+        is_only_full = self.journal.is_loaded and isinstance(self.connection.trouble, StoreFullError)
+        if self.not_ready_because and not is_only_full:
+            raise StoreUnavailableError(self.not_ready_because)
 
     async def submit(self, happened: Input) -> None:
         """For what a person asks. When it returns, `state` shows the outcome. Raises `StoreUnavailableError`."""

@@ -124,4 +124,7 @@ def resend(context: Context, asked: Resend) -> None:
     for notification in filter(None, map(context.state.notifications.get, asked.notifications)):
         if notification.undelivered:
             notification.parked = False
+            context.note(
+                context.state.incidents[notification.incident], f"Resent to {notification.receiver}", asked.author
+            )
             outbox.outdate(context, notification)

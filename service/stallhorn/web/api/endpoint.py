@@ -52,8 +52,7 @@ class Endpoint:
             return refusal(403, "an ingest token may only post events: send the admin token")
         try:
             arguments = await self._arguments(request)
-            if cause := service.not_ready_because:
-                return refusal(503, cause)
+            service.require_state()
             answer = await self.function(service, **arguments)
         except web.HTTPRequestEntityTooLarge:
             return refusal(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")

@@ -18,7 +18,6 @@ from stallhorn.rules.routing import Rules
 from stallhorn.store.errors import StoreUnavailableError
 from stallhorn.web.context import SERVICE, json_response, refusal
 from stallhorn.web.hooks.body import raw_body
-from stallhorn.web.hooks.readiness import check_ready
 
 log = structlog.get_logger()
 
@@ -92,7 +91,7 @@ async def _take(service: Service, event: _Event, signers: set[str]) -> str:
         return "ignored: no person did this"
     if "merge" in str(incident.resolve_reason):
         return "ignored: it was merged into another incident"
-    check_ready(service)
+    service.require_state()
     known = service.state.notifications
     notification = known.get(incident.incident_key or "") or known.get(key_in_title(incident.title or ""))
     if notification is None or notification.receiver not in signers:

@@ -21,7 +21,6 @@ from stallhorn.rules.routing import split_receiver
 from stallhorn.store.errors import StoreUnavailableError
 from stallhorn.store.once import is_first
 from stallhorn.web.hooks import slack_replies as replies
-from stallhorn.web.hooks.readiness import check_ready
 from stallhorn.web.hooks.slack_replies import Reply
 
 log = structlog.get_logger()
@@ -102,7 +101,7 @@ async def _carry_out(service: Service, press: _Press, app: App) -> Reply | None:
     user, action = press.user, press.actions[0]
     if action.action_id == "cancel_repair":
         return replies.DELETE
-    check_ready(service)
+    service.require_state()
     # Before any refusal, so that a refused press cannot be played again when it would pass.
     if not await is_first(service.connection, msgspec.json.encode((sorted(app), user.id, action)), REMEMBER_S):
         return None
