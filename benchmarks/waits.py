@@ -18,7 +18,7 @@ from tests.support import airflow
 from tests.support.events import rules_with, write_rules
 from tests.support.redis_server import RedisServer
 from tests.support.router import load
-from tests.support.service import ADMIN_TOKEN, INGEST_TOKEN, Stallhorn, environment, stallhorn
+from tests.support.service import INGEST_TOKEN, Stallhorn, environment, stallhorn
 from tests.support.waiting import wait_until
 
 CONSOLES = {name: {"type": "console"} for name in ("alerts", "team", "oncall")}
@@ -83,8 +83,7 @@ def _reads(service):
     http = service.http
     biggest = http.get("/v1/incidents?kind=failure").json()["incidents"][0]["id"]
     api = ("/v1/incidents", "/v1/incidents?search=zzz", f"/v1/incidents/{biggest}", "/v1/unrepaired", "/v1/undelivered")
-    pages = ("/", "/?search=zzz", f"/incidents/{biggest}", "/unrepaired", "/silences", "/undelivered", "/noise")
-    http.post("/sign-in", data={"token": ADMIN_TOKEN})
+    pages = ("/", "/?search=zzz", f"/incidents/{biggest}", "/unrepaired", "/silences", "/deliveries", "/noise")
 
     def after_a_change(path):
         # So that no cache answers.

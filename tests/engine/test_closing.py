@@ -2,7 +2,7 @@ from itertools import permutations
 
 import pytest
 
-from tests.support.events import event
+from tests.support.events import event, stamp
 from tests.support.router import Router
 
 DAY = 1440
@@ -45,6 +45,39 @@ def test_fail_succeed_fail_on_one_try_pages_twice():
     assert len(failed().post(event("success", at=2, marked=True), event("failure", at=3)).pages) == 2
 
 
+@pytest.mark.parametrize("task", ["load", None])
+def test_events_with_one_time_and_no_numbers_go_by_their_order_of_arrival(task):
+    failure, success = (event(kind, task=task, at=1, try_number=None) for kind in ("failure", "success"))
+    router = Router().post(failure, success, failure).settle()
+    assert (len(router.pages), len(router.still_open())) == (2, 1)
+    assert not router.post(success).still_open()
+
+
+@pytest.mark.parametrize(
+    "rerun",
+    [
+        [event("retry", at=10, try_number=None), event("failure", at=20, try_number=None)],
+        [event("failure", at=20, try_number=None, clear_number=1)],
+    ],
+)
+def test_a_rerun_that_fails_pages_again_though_its_events_have_no_try_number(rerun):
+    router = Router().post(event("failure", at=1, try_number=None))
+    router.act("resolve", router.pages[0])
+    assert len(router.post(*rerun).pages) == 2
+    assert [kind for kind, *_ in router.failing()] == ["failure"]
+
+
+@pytest.mark.parametrize("minute", [1, 100])
+def test_a_long_run_that_skipped_the_task_closes_nothing_even_across_a_restart(minute):
+    router = Router().post(event("success", task="other", slot=9, at=0.5), event("failure", at=minute)).restart()
+    assert router.post(run("success", slot=9, at=minute + 30)).still_open()
+
+
+def test_a_failure_that_arrives_hours_after_its_repair_pages_no_one():
+    router = Router().post(event("success", at=5, try_number=2), run("success", at=6)).until(300)
+    assert not router.post(event("failure", at=1)).told
+
+
 def test_a_retry_message_says_how_it_ended_and_the_final_failure_is_a_new_message():
     router = Router().post(event("retry", "a"), event("success", "a", try_number=2))
     router.post(event("retry", "b"), event("failure", "b", try_number=2))
@@ -68,7 +101,11 @@ def test_a_run_that_succeeds_around_a_failed_task_leaves_it_open(clear_number):
 
 
 def test_a_task_reported_as_failed_still_after_a_clear_stays_open():
-    assert failed().post(event("failure", at=5, clear_number=1), run("success", at=5.1, clear_number=1)).still_open()
+    assert (
+        failed()
+        .post(event("failure", at=5, clear_number=1, started_at=stamp(0)), run("success", at=5.1, clear_number=1))
+        .still_open()
+    )
 
 
 def test_a_later_run_stops_the_page_but_leaves_the_run_unrepaired_until_it_is_rerun():

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.events import event, rules_with
 from tests.support.router import Router
 
@@ -103,6 +105,25 @@ def test_a_rerun_that_fails_with_another_error_leaves_the_storm():
     router = storm(storm(Router(), "retry"), try_number=2)
     router.post(event("failure", "a", at=30, try_number=3, clear_number=1, error=DEADLOCK))
     assert "deadlock" in router.pages[1].message.title
+
+
+@pytest.mark.parametrize(
+    "moved_on",
+    [
+        [event("failure", "old", at=5, try_number=2, error=DEADLOCK)],
+        [event("failure", "old", "audit", at=1, error=DEADLOCK), event("success", "old", at=5, try_number=2)],
+    ],
+)
+def test_a_new_storm_does_not_hide_in_an_incident_that_is_now_about_another_error(moved_on):
+    router = Router().post(event("failure", "old", at=1, error=REFUSED), *moved_on)
+    old, new = storm(storm(router, "retry", at=99), at=100, try_number=2).settle().pages
+    assert (router.latest(old).dags, router.latest(new).dags) == (("old",), ("a", "b", "c"))
+
+
+def test_a_storm_is_titled_by_its_own_error():
+    router = Router().post(event("failure", "old", at=1, error=REFUSED), event("failure", "old", "x", error=DEADLOCK))
+    storm(router, at=2).post(event("success", "old", try_number=2)).settle()
+    assert "Connection refused" in router.latest(router.opened("alerts")[0]).title
 
 
 def test_errors_that_name_no_cause_form_no_storm():

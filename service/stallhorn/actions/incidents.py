@@ -121,15 +121,11 @@ def _ownership(rules: Rules, owner: str) -> Callable[[Event], bool]:
 
 def summary_of(state: State, rules: Rules, incident: Incident) -> IncidentSummary:
     problems = state.problems_of(incident)
-    return _summary(state, rules, incident, problems, _lead(problems))
+    return _summary(state, rules, incident, problems, _lead(problems, incident))
 
 
-def _lead(problems: list[Problem]) -> Problem | None:
-    """Problems stand oldest first, so the lead of a large incident is nearly always among the first."""
-    if not problems:
-        return None
-    lead = wording.lead_of(problems[:100])
-    return lead if lead.event.task_id and not lead.outcome else wording.lead_of(problems)
+def _lead(problems: list[Problem], incident: Incident) -> Problem | None:
+    return wording.lead_of(problems, incident) if problems else None
 
 
 def _summary(
@@ -163,7 +159,7 @@ def show_incident(
     """Its problems are paged: those still failing first, then the oldest."""
     incident = find_incident(state, incident_id)
     problems = state.problems_of(incident)
-    lead = _lead(problems)
+    lead = _lead(problems, incident)
     found, following = page((each.id + _RESOLVED if each.outcome else each.id for each in problems), int, cursor, limit)
     return IncidentDetail(  # type: ignore[misc]
         *astuple(_summary(state, rules, incident, problems, lead)),

@@ -1,17 +1,15 @@
 """Events that a person writes to try the rules out. Unlike a real event, one with a slip in it is refused."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from stallhorn.actions.errors import InvalidRequestError
 from stallhorn.engine.inputs import Events, Findings, Input
-from stallhorn.events.intake import complete, read_event
+from stallhorn.events.intake import EARLIEST, LATEST, complete, read_event
 from stallhorn.events.model import FINDING_KINDS, REPORTED_KINDS, Event
 from stallhorn.rules.document import suggestion
 from stallhorn.rules.routing import Rules
 
-EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
-LATEST = datetime(8000, 1, 1, tzinfo=UTC)
 _KINDS = REPORTED_KINDS | FINDING_KINDS
 _FINDINGS_WITH_NO_DAG = ("component_down", "unreachable", "import_error")
 # As a `match` block spells them.

@@ -8,12 +8,13 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from stallhorn.actions.errors import InvalidRequestError
 from stallhorn.actions.explaining import explain_problem
-from stallhorn.actions.made_up import EARLIEST, LATEST, as_input, made_up_event
+from stallhorn.actions.made_up import as_input, made_up_event
 from stallhorn.actions.matchers import checked_match
 from stallhorn.actions.replaying import RUN_ON_S, Replay, Sending
 from stallhorn.actions.views import Explanation
 from stallhorn.engine.inputs import Acted, Input, Silenced
 from stallhorn.events.identity import moment
+from stallhorn.events.intake import EARLIEST, LATEST
 from stallhorn.rules.document import Document, Location, RulesError, suggestion
 from stallhorn.rules.fields import Duration, Many, Section, parse_duration
 from stallhorn.rules.routing import Rules, split_receiver

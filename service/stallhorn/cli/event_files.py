@@ -8,8 +8,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
-from stallhorn.actions.made_up import EARLIEST, LATEST
-from stallhorn.events.intake import read_batch, read_event
+from stallhorn.events.intake import EARLIEST, LATEST, TICK, read_batch, read_event
 from stallhorn.events.model import Event
 
 MAX_SYNTAX_ERRORS = 100
@@ -66,13 +65,14 @@ def _read_document(text: str, number: int) -> Iterator[Event | BadLine]:
 
 
 def put_in_order(events: list[Event]) -> int:
-    """One with no usable `occurred_at` takes that of the event before it. Returns how many had none."""
+    """One with no usable `occurred_at` comes just after the event before it. Returns how many had none."""
     times = (at for event in events if (at := event.occurred_at) and EARLIEST < at < LATEST)
     last, undated = next(times, datetime.now(UTC)), 0
     for event in events:
         if (at := event.occurred_at) and EARLIEST < at < LATEST:
             last = at
         else:
-            event.occurred_at, undated = last, undated + 1
+            event.occurred_at = last = last + TICK
+            undated += 1
     events.sort(key=attrgetter("occurred_at"))
     return undated

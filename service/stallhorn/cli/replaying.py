@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from stallhorn.actions.made_up import LATEST
 from stallhorn.actions.replaying import Replay, Sending
 from stallhorn.cli import replay_report
 from stallhorn.cli.event_files import BadLine, put_in_order, read_events
@@ -18,7 +17,7 @@ from stallhorn.cli.options import fail
 from stallhorn.cli.remote import Remote
 from stallhorn.cli.terminal import count, json_line, plain, print_json, say
 from stallhorn.events.identity import moment
-from stallhorn.events.intake import complete
+from stallhorn.events.intake import LATEST, complete
 from stallhorn.events.model import Event
 from stallhorn.rules.routing import Rules
 

@@ -46,17 +46,29 @@ def _fitting(context: Context, problem: Problem) -> Incident | None:
     if event.waits_for and event.kind == "failure" and (incident := _awaited_failure(context, event)):
         return incident
     if problem.signature and storms.is_storm(context, problem):
-        alike = context.open.under(same_signature(event.kind, event.airflow, problem.signature))
-        storm = next((each for each in alike if each.storm), None) or (alike[0] if alike else _open(context, problem))
-        if not storm.storm:
-            storm.storm = True
-            context.note(storm, "Became a storm: the same error in several DAGs")
-        return storm
+        return _storm(context, problem)
     for key in (same_run(event), same_task(problem)):
         for incident in context.open.under(key):
             if not incident.storm or incident.signature == problem.signature:
                 return incident
     return streaks.incident_for_changing_error(context, problem)
+
+
+def _storm(context: Context, problem: Problem) -> Incident:
+    event, signature = problem.event, problem.signature
+    alike = context.open.under(same_signature(event.kind, event.airflow, signature))
+    for incident in alike:
+        if incident.storm and incident.signature == signature:
+            return incident
+
+    def is_still_about_it(incident: Incident) -> bool:
+        members = context.state.members(incident.id)
+        return incident.signature == signature and any(m.signature == signature and not m.outcome for m in members)
+
+    storm = next(filter(is_still_about_it, alike), None) or _open(context, problem)
+    storm.storm = True
+    context.note(storm, "Became a storm: the same error in several DAGs")
+    return storm
 
 
 def _awaited_failure(context: Context, sensor: Event) -> Incident | None:

@@ -41,6 +41,8 @@ class OpenIncidents:
 
     def __init__(self, state: State) -> None:
         self._by_key: dict[Hashable, tuple[Incident, ...]] = {}
+        # By incident, the keys of errors that its problems no longer have.
+        self._former: dict[str, set[Hashable]] = {}
         for incident in state.incidents.values():
             if not incident.closed_at:
                 self.add(incident, state.members(incident.id))
@@ -58,11 +60,19 @@ class OpenIncidents:
                 elif incident not in known:
                     self._by_key[key] = tuple(sorted((*known, incident), key=lambda each: each.rank))
 
+    def change_signature(self, incident: Incident, problem: Problem, signature: str) -> None:
+        """Its old keys stay for as long as the incident is open, since other problems may share them."""
+        self._former.setdefault(incident.id, set()).update(self._keys(incident, problem))
+        problem.signature = signature
+        if problem.id == incident.rank:
+            incident.signature = signature
+        self.add(incident, (problem,))
+
     def drop(self, incident: Incident, problems: Iterable[Problem]) -> None:
-        for problem in problems:
-            for key in self._keys(incident, problem):
-                if others := tuple(each for each in self._by_key.pop(key, ()) if each is not incident):
-                    self._by_key[key] = others
+        keys = self._former.pop(incident.id, set())
+        for key in keys.union(*(self._keys(incident, problem) for problem in problems)):
+            if others := tuple(each for each in self._by_key.pop(key, ()) if each is not incident):
+                self._by_key[key] = others
 
     @staticmethod
     def _keys(incident: Incident, problem: Problem) -> list[Hashable]:

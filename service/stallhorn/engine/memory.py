@@ -1,9 +1,11 @@
 """What is remembered of DAGs and runs, and for how long."""
 
 from stallhorn.engine.context import HOUR_S, Context
-from stallhorn.engine.records import Dag, DagKey, Run, RunKey
+from stallhorn.engine.records import Dag, DagKey, Problem, Run, RunKey, dag_key
 from stallhorn.engine.sharing import shared
 from stallhorn.events.model import Event
+
+DAY_S = 24 * HOUR_S
 
 Names = tuple[str, ...] | None
 
@@ -46,15 +48,35 @@ def remember_run(context: Context, key: RunKey, event: Event) -> Run:
     return run
 
 
+def keep_successes(context: Context, problem: Problem) -> None:
+    """A healthy DAG's first tries are not stored. Once it has a problem, its unfinished runs' may bear on that."""
+    state, dag = context.state, dag_key(problem.event)
+    if len(context.failing.by_dag[dag]) == 1:
+        for run in state.runs_of(dag):
+            for success in () if _is_finished(run) else state.successes.get(run.key, {}).values():
+                state.touch(success)
+
+
+def _is_finished(run: Run) -> bool:
+    return bool(run.succeeded_at or run.failed_ats)
+
+
+def _keep_run_for_s(context: Context, run: Run) -> float:
+    """An hour covers events that arrive out of order. A run that may yet close a problem needs longer."""
+    if not _is_finished(run):
+        return context.rules.grouping.close_after if run.key[:2] in context.failing.by_dag else DAY_S
+    successes = context.state.successes.get(run.key, {}).values()
+    has_repairs = run.succeeded_clear or any((each.try_number or 1) > 1 or each.marked for each in successes)
+    return DAY_S if has_repairs else HOUR_S
+
+
 def expire_run(context: Context, run: Run) -> None:
-    """An hour covers events that arrive out of order. Problems, and a run that may yet close some, need longer."""
-    keep_s = HOUR_S
-    if not (run.succeeded_at or run.failed_ats) and run.key[:2] in context.failing.by_dag:
-        keep_s = context.rules.grouping.close_after
-    if context.now < run.heard_at + keep_s:
-        context.wake(run, min(run.heard_at + keep_s, context.now + 24 * HOUR_S))
+    forget_at = run.heard_at + _keep_run_for_s(context, run)
+    if context.now < forget_at:
+        # An unfinished one is looked at hourly, as it may have finished since.
+        context.wake(run, forget_at if _is_finished(run) else min(forget_at, context.now + HOUR_S))
     elif context.state.problems_in_run(run.key):
-        context.wake(run, context.now + 24 * HOUR_S)
+        context.wake(run, context.now + DAY_S)
     else:
         context.state.remove(run)
 

@@ -10,6 +10,7 @@ from stallhorn.rules.schema import Route, Severity
 Action = Literal["open", "update", "resolve"]
 
 TOGETHER_S = 60.0
+PROBLEMS_A_SECOND = 5000
 
 
 def next_action(notification: Notification) -> Action:
@@ -22,7 +23,8 @@ def due_at(notification: Notification) -> float:
     """A change of state goes at once. Other updates wait their turn, so that thousands collapse into a few."""
     if notification.sent_state != notification.state:
         return 0.0
-    return notification.last_sent_at + notification.update_gap_s
+    # Writing a message takes time in proportion to its problems, and must stay a small share of all time.
+    return notification.last_sent_at + max(notification.update_gap_s, notification.failing / PROBLEMS_A_SECOND)
 
 
 def worse(one: Severity, other: Severity) -> Severity:

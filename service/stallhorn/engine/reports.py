@@ -6,20 +6,22 @@ from stallhorn.engine import lifecycle, recovery, storms, streaks
 from stallhorn.engine.announcing import announce
 from stallhorn.engine.context import Context
 from stallhorn.engine.coverage import refresh_all
-from stallhorn.engine.memory import fill_in_owners, remember_run
+from stallhorn.engine.memory import fill_in_owners, keep_successes, remember_run
 from stallhorn.engine.order import attempt, compare
-from stallhorn.engine.records import Problem, dag_key, run_key
+from stallhorn.engine.records import Problem, Run, dag_key, run_key
 from stallhorn.engine.verdicts import own_verdict, superseding_run
-from stallhorn.events.identity import moment
+from stallhorn.events.identity import instance, moment
 from stallhorn.events.model import Event
 
 MAX_RUN_FAILURES = 5
+TIE_S = 1e-5
 
 
 def report(context: Context, event: Event) -> None:
     state, at = context.state, moment(event)
     run = remember_run(context, run_key(event), event)
     fill_in_owners(context, event)
+    _win_ties(context, run, event, at)
     _take_in(context, event, at)
     if event.kind != "failure":
         return
@@ -34,11 +36,35 @@ def report(context: Context, event: Event) -> None:
         recovery.review_run(context, run)
 
 
+def _win_ties(context: Context, run: Run, event: Event, at: float) -> None:
+    """Of a success and a failure of one subject at the very same time, the one that arrives later is the later."""
+    if event.task_id:
+        success = context.state.successes.get(run.key, {}).get(instance(event))
+        if success and success.at == at:
+            success.at -= TIE_S
+            context.state.touch(success)
+    elif event.kind == "failure" and run.succeeded_at == at:
+        run.succeeded_at -= TIE_S
+        context.state.touch(run)
+
+
+def _is_further_attempt(context: Context, known: Problem, event: Event, at: float) -> bool:
+    """For a task's event whose try number does not say."""
+    if not event.task_id or event.kind == "deadline" or at < known.at:
+        return False
+    if (event.clear_number or 0) > (known.event.clear_number or 0):
+        # Unless the run was cleared around it, and this reports the old failure again.
+        return not (event.started_at and event.started_at.timestamp() <= known.at)
+    between = context.state.latest("retry" if event.kind == "failure" else "failure", event)
+    return event.try_number is None and between is not None and known.at < between.at <= at
+
+
 def _take_in(context: Context, event: Event, at: float) -> None:
     known = context.state.latest(event.kind, event)
     if known is None:
         return _open(context, event)
     order = compare(attempt(event), at, attempt(known.event), known.at)
+    order = order or _is_further_attempt(context, known, event, at)
     if order < 0:
         return None
     if not known.outcome:
@@ -46,7 +72,7 @@ def _take_in(context: Context, event: Event, at: float) -> None:
             return _hear_again(context, known, event)
         return _fail_again(context, known, event)
     # The same attempt is news only if it has succeeded in between, and a deadline is missed but once.
-    if order > 0 or (known.is_repaired and at > known.at and event.kind != "deadline"):
+    if order > 0 or (known.is_repaired and at >= known.at and event.kind != "deadline"):
         known.unrepaired = False
         context.state.touch(known)
         _open(context, event)
@@ -66,6 +92,7 @@ def _open(context: Context, event: Event) -> None:
         lifecycle.close(context, problem, "superseded", later_run.key[2])
         recovery.note_superseded(context, later_run, [problem])
     else:
+        keep_successes(context, problem)
         _count_failure(context, problem)
         lifecycle.start(context, problem)
 
@@ -115,9 +142,8 @@ def _fail_again(context: Context, problem: Problem, event: Event) -> None:
     lifecycle.replace_event(context, problem, event)
     problem.deferred_outcome, problem.log_tail = "", ""
     if incident and signature != problem.signature:
-        context.open.drop(incident, (problem,))
-        problem.signature = signature
-        context.open.add(incident, context.state.members(incident.id))
+        context.open.change_signature(incident, problem, signature)
+        context.state.touch(incident)
     storms.sight(context, problem)
     _count_failure(context, problem)
     if incident:

@@ -19,10 +19,11 @@ _KINDS = ", ".join(sorted(REPORTED_KINDS))
 _FIELD_TYPES = {field.name: field.type for field in msgspec.structs.fields(Event)}
 _MOMENTS = {"logical_date", "started_at", "occurred_at", "deadline_at"}
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-# Outside these a date cannot be shown in every time zone, and is surely a placeholder.
-_EARLIEST = datetime(1900, 1, 1, tzinfo=UTC)
-_LATEST = datetime(9000, 1, 1, tzinfo=UTC)
-_TICK = timedelta(microseconds=1)
+# Outside these a time is surely a placeholder. A logical date may well be older.
+EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
+LATEST = datetime(8000, 1, 1, tzinfo=UTC)
+_EARLIEST_LOGICAL_DATE = datetime(1900, 1, 1, tzinfo=UTC)
+TICK = timedelta(microseconds=1)
 
 _well_formed = msgspec.json.Decoder(list[Event] | Event)
 
@@ -174,16 +175,16 @@ def complete(events: list[Event], arrival: datetime, airflow: str, *, airflow_is
         if airflow_is_settled or not event.airflow:
             event.airflow = airflow
         occurred_at = event.occurred_at
-        if occurred_at is None or not _EARLIEST < occurred_at <= arrival:
+        if occurred_at is None or not EARLIEST < occurred_at <= arrival:
             # The tick keeps a batch in order.
-            event.occurred_at = arrival = arrival + _TICK
+            event.occurred_at = arrival = arrival + TICK
         if not event.task_id:
             event.task_id = event.map_index = event.try_number = None
         elif event.map_index == -1:
             event.map_index = None
         if event.region_index == -1:
             event.region_id = event.region_index = None
-        if event.logical_date and not _EARLIEST < event.logical_date < _LATEST:
+        if event.logical_date and not _EARLIEST_LOGICAL_DATE < event.logical_date < LATEST:
             event.logical_date = None
         if not event.run_type:
             prefix, found, _ = event.run_id.partition("__")

@@ -43,7 +43,7 @@ def message_for(state: State, rules: Rules, notification: Notification) -> Messa
     """One receiver's view of an incident, as it stands now."""
     incident = state.incidents[notification.incident]
     problems = state.covered_by(notification)
-    lead = wording.lead_of(problems)
+    lead = wording.lead_of(problems, incident)
     targets = rules.route(lead.event).targets if incident.kind not in ("trouble", "overflow") else ()
     route = next((target.route for target in targets if target.receiver == notification.receiver), None)
     message = _compose(state, rules, incident, problems, lead, route)
@@ -66,7 +66,7 @@ def message_for(state: State, rules: Rules, notification: Notification) -> Messa
 def message_of_incident(state: State, rules: Rules, incident: Incident) -> Message:
     """The whole incident, whoever was told of its parts."""
     problems = state.problems_of(incident)
-    lead = wording.lead_of(problems)
+    lead = wording.lead_of(problems, incident)
     routes = (target.route for target in rules.route(lead.event).targets)
     return _compose(state, rules, incident, problems, lead, next((each for each in routes if each.runbook), None))
 
@@ -94,7 +94,7 @@ def title_of(rules: Rules, incident: Incident, problems: Sequence[Problem], lead
         incidents = wording.count(len({each.incident for each in problems}), "more incident")
         title = f"Too many pages at once, so this one stands for {incidents}: {', '.join(dags_of(problems)[:50])}"
     else:
-        title = wording.headline(problems, lead or wording.lead_of(problems))
+        title = wording.headline(problems, lead or wording.lead_of(problems, incident))
     if incident.airflow and incident.airflow != rules.sole_airflow:
         title = f"[{incident.airflow}] {title}"
     return wording.one_line(title, MAX_TROUBLE_TITLE if incident.kind == "trouble" else MAX_TITLE)

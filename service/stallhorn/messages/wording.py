@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 
-from stallhorn.engine.records import Problem
+from stallhorn.engine.records import Incident, Problem
 from stallhorn.events.error_text import WORKER_LOST
 from stallhorn.events.model import Event
 from stallhorn.events.signature import cause_text
@@ -83,9 +84,13 @@ def cause(event: Event) -> str:
     return ": ".join(filter(None, (event.error.type, line.strip())))
 
 
-def lead_of(problems: Sequence[Problem]) -> Problem:
-    """The one that a message is built around: the oldest that names a task and is still failing."""
-    return min(problems, key=lambda each: (bool(each.outcome), each.follows_task, not each.event.task_id, each.id))
+def lead_of(problems: Sequence[Problem], incident: Incident | None = None) -> Problem:
+    """The one that a message is built around: the oldest that is failing, names a task, and has the storm's error."""
+    problems = [each for each in problems if not each.outcome] or problems
+    problems = [each for each in problems if each.event.task_id] or problems
+    if incident and incident.storm:
+        problems = [each for each in problems if each.signature == incident.signature] or problems
+    return min(problems, key=attrgetter("id"))
 
 
 def headline(problems: Sequence[Problem], lead: Problem) -> str:

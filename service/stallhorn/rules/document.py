@@ -53,6 +53,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Use one of: {', '.join(known[:30])}." if known else "None is defined."
 
 
+def _line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -100,12 +104,12 @@ class Document:
             if isinstance(event, yaml.NodeEvent):
                 value = self._value(event, events, ())
                 if data is not None and value is not None:
-                    raise self._error(event.start_mark.line + 1, "a second document: remove the `---` before it")
+                    raise self._error(_line_of(event), "a second document: remove the `---` before it")
                 data = value if data is None else data
         return data
 
     def _value(self, event: Any, events: Iterator[Any], location: Location) -> Any:
-        line = event.start_mark.line + 1
+        line = _line_of(event)
         self._lines.setdefault(location, line)
         values_before = self._values
         self._values += 1
@@ -137,7 +141,7 @@ class Document:
     def _mapping(self, events: Iterator[Any], location: Location) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         while not isinstance(key := next(events), yaml.MappingEndEvent):
-            line = key.start_mark.line + 1
+            line = _line_of(key)
             if not isinstance(key, yaml.ScalarEvent):
                 raise self._error(line, f"a key must be a plain name{self.slip(line)}")
             place = (*location, key.value)

@@ -54,7 +54,7 @@ def _compiled(source: str) -> "Template":
     # Without these a template's time and memory are bounded by its length.
     repeating: tuple[Any, ...] = (nodes.For, nodes.Call, nodes.Macro, nodes.Block, nodes.Include, nodes.Extends)
     growing: tuple[Any, ...] = (nodes.Assign, nodes.AssignBlock, nodes.With, nodes.Mul, nodes.Pow, nodes.Mod)
-    if tree.find(repeating + growing):
+    if any(isinstance(node, repeating + growing) for node in tree.find_all(nodes.Node)):
         raise ValueError("only values, filters and `if` are allowed; for a list use the `join` filter")
     for call in tree.find_all(nodes.Filter):
         if call.name == "join" and any(inner.name == "join" for inner in call.find_all(nodes.Filter)):
