@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from stallhorn.events.model import Error, Event
 from stallhorn.events.signature import cause_text, signature
+from tests.events.signature_causes import CAUSES, NEAR_MISSES, STILL_SPLIT, victim
 
 RUN = "scheduled__2026-01-12T00:00:00+00:00"
 REFUSED = Error("ConnectionRefusedError", "[Errno 111] Connection refused")
@@ -58,6 +59,30 @@ def event(message, type="Error", cause=None, dag="shop", task="load", run=RUN):
             "b",
         ),
         ('(psycopg2.errors.UndefinedTable) relation "a" does not exist\n[SQL: {}]', "select 1 from a", "delete from a"),
+        ("could not connect to {}:5432", "10.0.3.1", "10.0.3.200"),
+        ("503 Service Unavailable for url: http://{}:8080/a", "10.0.3.1", "10.0.3.200"),
+        *(
+            (template, "10.0.3.1", "10.7.44.200")
+            for template in (
+                "could not connect to server warehouse-db at {}:5432: Connection refused",
+                "connection to wh.internal:5432 refused (source {}, pid 7)",
+                "Can't connect to MySQL server on 'mysql.prod' ({}:3306)",
+                "Lost task 1.3 ({} executor 7): java.io.IOException: No space left on device",
+                "Lost task 1.3 ({} executor 7): Connection reset by the metastore",
+                "used memory is over maxmemory on {}",
+            )
+        ),
+        ('too many connections for role "etl" (from {})', "10.0.3.1:45776", "10.7.44.200:50001"),
+        ("Cannot pull the image for pod airflow/{}", "etl-5d8f9c7b6a-prbzr", "load-x7k2p"),
+        ("Metastore unavailable on airflow-worker-{}", "5d8f9c7b6a-wzpgg", "77c4b9d5f-x2k4p"),
+        ("certificate for api.example.com expired (req {})", "3ea361", "fedcba"),
+        ("401 Unauthorized for url: https://api.example.com/export?cursor={}", "x1q6vpm", "abcdefg"),
+        ("500 Server Error for url: https://api.example.com/items?page={}", "404", "7"),
+        ("Expiring 3 record(s) for events-{} ms has passed", "683:22632", "4:120001"),
+        ("hms.example.com returned {} partitions, limit exceeded", "404", "12"),
+        ("Rate limit exceeded, retry in {}", "3m67s", "1h2m3.5s"),
+        ("api.example.com is over its limit: got {} of 1000", "429", "67"),
+        ("api.example.com is over its limit: {}", "873", "67"),
     ],
 )
 def test_what_varies_between_victims_is_ignored(template, one, other):
@@ -69,7 +94,7 @@ def test_what_varies_between_victims_is_ignored(template, one, other):
     [
         ("could not connect to {}", "db1", "db2"),
         ("could not connect to {}", "db-01.prod", "db-02.prod"),
-        ("could not connect to {}", "10.0.0.1", "10.0.0.2"),
+        ("could not connect to {}", "10.0.0.1", "10.0.1.1"),
         ("could not connect to {}", "[2001:db8::1]:5432", "[2001:db8::2]:5432"),
         ("could not connect to {}", "redis:6379", "redis:6380"),
         ("could not connect to {}.snowflakecomputing.com", "xy123456", "xy123457"),
@@ -98,6 +123,25 @@ def test_what_varies_between_victims_is_ignored(template, one, other):
         ("not authorized on arn:aws:iam::{}:role/etl", "111122223333", "444455556666"),
         ("The conn_id `{}` isn't defined", "dwh1", "dwh2"),
         ("Command 'x' returned non-zero exit status 1. stderr: {}", "disk full", "licence expired"),
+        *(
+            (template, "401", "503")
+            for template in (
+                "api.example.com responded with {}",
+                "Request to api.example.com failed: {}",
+                "statusCode: {} api.example.com",
+                "GET https://api.example.com/x -> {}",
+                "api.example.com: {}",
+                "Upstream billing gave a {}",
+                "billing says httpStatus={}",
+            )
+        ),
+        ("could not connect to 10.0.0.1:{}", "5432", "6379"),
+        ("could not connect to server dwh at 10.0.0.1:{}", "5432", "6379"),
+        ("could not connect to server {} at 10.0.0.1:5432", "dwh", "crm"),
+        ("etl.example.com could not connect to {}", "10.0.0.1", "10.0.1.1"),
+        ("no response from {}:443", "10.0.0.1", "10.0.1.1"),
+        ("cannot reach kafka-{}", "1a2b3c4d", "9f8e7d6c"),
+        ("Not found: Table p:ds.ga_{}", "123456789", "987654321"),
         ("{}が見つかりません", "注文", "顧客"),
     ],
 )
@@ -131,10 +175,61 @@ def test_what_names_the_cause_stays(template, one, other):
         "assert 1 == 2",
         "Something went wrong",
         "Request failed with status code 500",
+        "dbt command failed with exit code 1",
+        "Spark job failed with exit code 1",
+        "pg_dump exited with status 2",
+        "Container base terminated with exit code 137",
+        "Exit code 1 (see the logs above)",
+        "Task exited with return code Negsignal.SIGKILL",
+        "Execution timeout reached",
+        "The task took too long and timed out",
+        "Databricks job 17 timed out after 3600s",
+        "Timed out waiting for the Glue job to finish",
+        "Deadline exceeded",
+        "context deadline exceeded",
+        "Job timed out after 2 hours",
+        "Process exited abnormally with code 1",
+        "The job was cancelled",
+        "pod 'etl-abc12' failed",
+        "Celery command failed on host: worker-1",
+        "shop.load failed with terminal state: {'life_cycle_state': 'TERMINATED', 'result_state': 'FAILED', "
+        "'state_message': ''}",
     ],
 )
 def test_an_error_that_names_no_cause_has_no_signature(message):
     assert cause_text(event(message)) == signature(event(message)) == ""
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "OperationalError: connection refused",
+        "could not connect to server: Connection refused",
+        "ConnectionError: Connection refused by db.internal:5432",
+        "too many connections",
+        "disk full",
+        "quota exceeded for project X",
+        "Connection to dwh timed out after 30s",
+        "Lock wait timeout exceeded",
+        "dbt command failed with exit code 1: warehouse is suspended",
+        "Warehouse is suspended, so the job exited with code 1",
+        "failed with terminal state: {'result_state': 'FAILED', 'state_message': 'Cluster is unreachable'}",
+    ],
+)
+def test_a_short_text_that_names_a_host_or_condition_has_a_signature(message):
+    assert signature(event(message))
+
+
+@pytest.mark.parametrize("cause", sorted(CAUSES.keys() - STILL_SPLIT))
+def test_the_victims_of_another_systems_cause_share_a_signature(cause):
+    (text,) = {cause_text(victim(CAUSES[cause], number)) for number in range(30)}
+    assert text
+
+
+@pytest.mark.parametrize(("template", "one", "other"), NEAR_MISSES)
+def test_another_systems_near_misses_stay_apart(template, one, other):
+    first, second = ({cause_text(victim(template, number, value)) for number in range(10)} for value in (one, other))
+    assert first.isdisjoint(second)
 
 
 def test_an_event_with_no_error_has_no_signature():
@@ -154,6 +249,13 @@ def test_the_type_counts_but_its_module_does_not():
         "warehouse is down (dag_id={dag}, task_id={task}, run_id={run})",
         "<TaskInstance: {dag}.{task} {run} [running]> found the warehouse down",
         "No space left on device: '/logs/{dag}/{run}/1.log'",
+        "No space left on device: '/data/tmp/{dag}_123.csv'",
+        "No space left on device: '{dag}.csv'",
+        "Vault is sealed; cannot fetch secrets for '{dag}'",
+        "warehouse is suspended; query from {dag} rejected",
+        "warehouse is suspended, application_name=airflow-{dag}",
+        "Pod {dag}-xasujzv8 evicted",
+        "GET https://bq.example.com/queries/airflow_{dag}_{task}_9fceb02d0ae5: Quota exceeded",
     ],
 )
 def test_the_events_own_names_are_ignored(template):
@@ -171,6 +273,12 @@ def test_the_events_own_names_are_ignored(template):
         "public.{} is stale",
         "'{}'",
         "could not connect to {}",
+        "Invalid object name '{}'",
+        "'{}' does not exist",
+        "{}-db is down",
+        "Not found: Dataset acme:{}",
+        "permission denied on {}",
+        "cannot list s3://{}/raw",
         "{}.example.com reset the connection",
         "503 Service Unavailable for url: http://{}/a",
     ],

@@ -1,11 +1,11 @@
 """Reads one error message: which parts name its cause, and which only vary.
 
-What a digit means is decided by the text around it, never by its value. So the slow work is done once for each shape
-of message, and for the next message of that shape it comes down to a few slices.
+What a digit means is decided by the text around it, and only for an HTTP status also by its value. So the slow work is
+done once for each shape of message, and for the next message of that shape it comes down to a few slices.
 """
 
 import re
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from msgspec import Struct
 
@@ -30,6 +30,8 @@ class Reading(Struct, frozen=True, gc=False):
 class _Plan(Struct, frozen=True):
     kept: list[slice]
     hosts: list[slice]
+    # Where a number starts that may be an HTTP status.
+    maybe_statuses: list[int]
     is_vague: bool
     is_about_whole_host: bool
     names_something: bool
@@ -42,7 +44,11 @@ _compiled = cache(re.compile)
 
 
 def read(text: str) -> Reading:
-    plan = _plan(text.encode(errors="replace").translate(_DIGITS_TO_ZERO))
+    shape = text.encode(errors="replace").translate(_DIGITS_TO_ZERO)
+    plan = _plan(shape)
+    if plan and plan.maybe_statuses:
+        statuses = frozenset(at for at in plan.maybe_statuses if text[at : at + 3] in patterns.STATUSES)
+        plan = _plan(shape, statuses) if statuses else plan
     if plan is None:
         return WORKER_LOST
     return Reading(
@@ -55,22 +61,22 @@ def read(text: str) -> Reading:
 
 
 @lru_cache(maxsize=1024)
-def _plan(encoded_shape: bytes) -> _Plan | None:
+def _plan(encoded_shape: bytes, statuses: frozenset[int] = frozenset()) -> _Plan | None:
     """None for a lost worker."""
     shape = encoded_shape.decode()
     if _compiled(patterns.WORKER_LOST).search(shape):
         return None
     whole_host = bool(_compiled(patterns.WHOLE_HOST).search(shape.lower()))
-    kept, hosts = _split(shape, drop_paths=whole_host)
-    said = _compiled(patterns.SAYS_NOTHING, re.DOTALL).sub("", shape)
+    parts = rest = _Parts(shape, whole_host, statuses)
+    said = _compiled(patterns.WHO_STOPPED).sub("", _compiled(patterns.SAYS_NOTHING, re.DOTALL).sub("", shape))
     if said != shape:
         # A host in a command line is not known to be what failed.
-        rest, rest_hosts = _split(said, drop_paths=whole_host)
-    else:
-        rest, rest_hosts = kept, hosts
-    words = _WORD.findall(" ".join(said[span] for span in rest).lower())
-    is_vague = not rest_hosts and patterns.EMPTY_WORDS.issuperset(words) and not _has_code(said)
-    return _Plan(kept, hosts if rest_hosts else [], is_vague, whole_host, bool(hosts or _QUOTED_NAME.search(shape)))
+        rest = _Parts(said, whole_host, frozenset())
+    words = _WORD.findall(" ".join(said[span] for span in rest.kept).lower())
+    is_vague = not rest.hosts and patterns.EMPTY_WORDS.issuperset(words) and not _has_code(said)
+    names_something = bool(parts.hosts or _QUOTED_NAME.search(shape))
+    hosts = parts.hosts if rest.hosts else []
+    return _Plan(parts.kept, hosts, parts.maybe_statuses, is_vague, whole_host, names_something)
 
 
 def _has_code(shape: str) -> bool:
@@ -78,26 +84,80 @@ def _has_code(shape: str) -> bool:
     return bool(re.search(r"(?i)(?:error|code)[ :=]{1,3}0{4}", shape))
 
 
-def _split(shape: str, *, drop_paths: bool) -> tuple[list[slice], list[slice]]:
-    """The spans that stay, and the spans that are hosts."""
-    kept: list[slice] = []
-    hosts: list[slice] = []
-    done = position = 0
-    while part := _compiled(patterns.PARTS).search(shape, position):
-        start, position = part.span()
-        if part["url"]:
-            hosts.append(slice(*part.span("authority")))
-            path = _REST_OF_URL.match(shape, position)
-            if not (drop_paths and part["scheme"].startswith("http")):
-                continue
-            start, position = position, path.end() if path else position
-        elif part["host"]:
-            hosts.append(slice(start, position))
-            continue
-        elif part["name"]:
-            continue
+class _Parts:
+    """The spans of a shape that stay, and those of them that are hosts."""
+
+    def __init__(self, shape: str, drop_paths: bool, statuses: frozenset[int]) -> None:
+        self.kept: list[slice] = []
+        self.hosts: list[slice] = []
+        self.maybe_statuses: list[int] = []
+        self._shape = shape
+        self._done = position = 0
+        self._host_is_named = False
+        search = _compiled(patterns.PARTS).search
+        while part := search(shape, position):
+            start, position = part.span()
+            match part.lastgroup:
+                case "url":
+                    position = self._url(part, drop_paths)
+                case "address":
+                    self._address(part)
+                case "host" | "port":
+                    self.hosts.append(slice(start, position))
+                    self._host_is_named |= part.lastgroup == "host"
+                case "status":
+                    self.maybe_statuses.append(start)
+                    if start not in statuses:
+                        self._drop(start, position)
+                case "drop" | "varies" | "number":
+                    self._drop(start, position)
+        self.kept.append(slice(self._done, None))
+
+    def _drop(self, start: int, end: int) -> None:
         # A list of ids counts as one, however long.
-        if not kept or shape[done:start].strip(" \n\t,:'\"/-"):
-            kept.append(slice(done, start))
-        done = position
-    return [*kept, slice(done, None)], hosts
+        if not self.kept or self._shape[self._done : start].strip(" \n\t,:'\"/-"):
+            self.kept.append(slice(self._done, start))
+        self._done = end
+
+    def _url(self, url: re.Match[str], drop_paths: bool) -> int:
+        if address := _compiled(patterns.ADDRESS).fullmatch(self._shape, *url.span("authority")):
+            self._target(address, keep_network=True)
+        else:
+            self.hosts.append(slice(*url.span("authority")))
+            self._host_is_named = True
+        if not (drop_paths and url["scheme"].startswith("http")):
+            return url.end()
+        end = path.end() if (path := _REST_OF_URL.match(self._shape, url.end())) else url.end()
+        self._drop(url.end(), end)
+        return end
+
+    @cached_property
+    def _is_about_connection(self) -> bool:
+        return bool(_compiled(patterns.CONNECTION).search(self._shape))
+
+    def _address(self, address: re.Match[str]) -> None:
+        start, end = address.span()
+        before = self._shape[max(start - 80, 0) : start]
+        if (
+            not self._is_about_connection
+            or _compiled(patterns.BEFORE_OWN_END).search(before)
+            or _compiled(patterns.AFTER_OWN_END).match(self._shape, end)
+        ):
+            self._drop(start, end)
+        elif _compiled(patterns.BEFORE_TARGET).search(before):
+            self._target(address, keep_network=True)
+        else:
+            is_named = self._host_is_named or _compiled(patterns.BEFORE_ALIAS).search(before)
+            self._target(address, keep_network=not is_named)
+
+    def _target(self, address: re.Match[str], *, keep_network: bool) -> None:
+        """One service answers at several addresses, most often in one /24. An IPv6 address stays whole."""
+        start, end = address.span("ip")
+        if keep_network:
+            cut = start + address["ip"].rfind(".") + 1 if "." in address["ip"] else end
+            self.hosts.append(slice(start, cut))
+            start = cut
+        if start < end:
+            self._drop(start, end)
+        if address["its_port"]:
+            self.hosts.append(slice(*address.span("its_port")))
