@@ -80,6 +80,7 @@ def event(message, type="Error", cause=None, dag="shop", task="load", run=RUN):
         ("500 Server Error for url: https://api.example.com/items?page={}", "404", "7"),
         ("Expiring 3 record(s) for events-{} ms has passed", "683:22632", "4:120001"),
         ("hms.example.com returned {} partitions, limit exceeded", "404", "12"),
+        ("Lost task 1.3 (10.0.0.1 executor {}): No space left on device", "302", "7"),
         ("Rate limit exceeded, retry in {}", "3m67s", "1h2m3.5s"),
         ("api.example.com is over its limit: got {} of 1000", "429", "67"),
         ("api.example.com is over its limit: {}", "873", "67"),

@@ -181,10 +181,11 @@ _NAME_OR_CODE = _any(
     r"(?:(?<=[a-zA-Z])|(?<=[a-zA-Z][_-])|(?<=[a-zA-Z]0[_-]))0{1,5}(?!0)",
 )
 
+_INDEXED = "pid|tid|id|task|line|row|of|process|job|executor|worker|stage|partition|batch|chunk|page|offset|position"
 # A number that stands alone and counts nothing. It stays if its value is one of STATUSES.
 _MAYBE_STATUS = (
     r"(?<![\w.,/#-])(?<!0, )(?<!0:)(?:(?<!=)|(?i:(?<=code=)|(?<=status=)|(?<=result=)))"
-    + "".join(rf"(?<!\b(?i:{word}) )" for word in ("pid", "tid", "id", "task", "line", "row", "of", "process", "job"))
+    + "".join(rf"(?<!\b(?i:{word}) )" for word in _INDEXED.split("|"))
     + rf"000(?![\w%/-]|[.,:]0|, 0| {_UNIT})"
 )
 STATUSES = frozenset(str(code) for code in (*map(int, HTTPStatus), 499, *range(520, 531)) if code >= 300)
