@@ -1,5 +1,5 @@
 # Any Debian or Ubuntu whose python3 is 3.11 or later and whose Redis is 7 or later.
-ARG BASE_IMAGE=docker.io/library/debian:trixie-slim
+ARG BASE_IMAGE=debian:trixie-slim
 
 FROM ${BASE_IMAGE} AS system
 RUN apt-get update \

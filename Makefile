@@ -44,6 +44,7 @@ bench: .venv/development
 	@scripts/install-packages redis-server prometheus-alertmanager
 	@scripts/install-airflow $(AIRFLOW_VERSION)
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.pages)
 
 dist: $(BIN)/uv
 	$(BIN)/uv build --out-dir dist .
@@ -58,6 +59,7 @@ $(BIN)/uv:
 .venv/runtime: requirements.lock pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirements $<
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	@$(BIN)/python -m compileall -q service
 	@touch $@
 
 .venv/development: requirements-dev.lock .venv/runtime

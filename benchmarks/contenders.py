@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import redis
 
 from tests.support.events import AIRFLOW_URL, rules_with, write_rules
 from tests.support.pagerduty import ROUTING_KEY
@@ -28,6 +29,7 @@ class Contender:
         return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
     def memory_bytes(self):
+        """Resident memory, with a library that both of Stallhorn's processes map counted twice."""
         return sum(each.memory_info().rss for each in self.processes())
 
 
@@ -53,12 +55,9 @@ class OurRouter(Contender):
         return events if len(events) > 1 else events[0]
 
     def finish(self):
-        """A silence takes effect in the log's order, so its answer means that every event has been decided."""
-        silence = {"match": {"dag": "no such DAG"}, "duration": "1s", "comment": "the end of the round"}
-        while self.service.metric("stallhorn_backlog_events") > 5000:
-            time.sleep(0.1)
-        self.service.http.post("/v1/silences/none/end")
-        wait_until(lambda: self.service.http.post("/v1/silences", json=silence).status_code == 201, "the engine", 300)
+        """Until the engine has decided every event. It asks Redis, so that asking costs the service nothing."""
+        with redis.Redis(unix_socket_path=str(self.service.folder / "data/redis/redis.sock")) as store:
+            wait_until(lambda: not int(store.hget("{stallhorn}:meta", "backlog")), "the engine", 300)
 
 
 class Alertmanager(Contender):
@@ -67,7 +66,7 @@ class Alertmanager(Contender):
     name, path = "Alertmanager", "/api/v2/alerts"
 
     def __init__(self, folder, slack, pagerduty, *, at_once):
-        self.folder, self.port = folder, free_port()
+        self.folder, self.port, self._firing = folder, free_port(), {}
         folder.mkdir(parents=True)
         chat = [{"api_url": slack.webhook_url("#alerts"), "send_resolved": True}]
         trust = {"tls_config": {"ca_file": pagerduty.ca_file}}
@@ -107,9 +106,8 @@ class Alertmanager(Contender):
         done = subprocess.run([ALERTMANAGER, "--version"], capture_output=True, text=True, check=True)
         return (done.stdout + done.stderr).split()[2]
 
-    @staticmethod
-    def body(events):
-        return [_alert(each) for each in events]
+    def body(self, events):
+        return [_alert(each, self._firing) for each in events]
 
     def finish(self):
         """It answers before its dispatcher has grouped an alert, so wait until it goes quiet."""
@@ -119,12 +117,17 @@ class Alertmanager(Contender):
             time.sleep(0.05)
 
 
-def _alert(event):
-    """A success is the resolved form of its failure's alert."""
+def _alert(event, firing):
+    """A success is the resolved form of its task's last alert."""
     error, is_success = event.get("error") or {}, event["kind"] == "success"
     labels = {name: str(event[name]) for name in ("dag_id", "run_id", "task_id", "map_index") if name in event}
+    subject = tuple(labels.values())
     labels |= {"alertname": "failure" if is_success else event["kind"], "error_type": error.get("type", "")}
     labels["owner"] = ",".join(event.get("owners") or ())
+    if is_success:
+        labels = firing.pop(subject, labels)
+    else:
+        firing[subject] = labels
     return {
         "labels": labels,
         "annotations": {"error": error.get("message", ""), "try": str(event.get("try_number"))},

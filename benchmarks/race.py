@@ -54,8 +54,8 @@ def _latencies(label, times):
 def idle_latency(kind, seed):
     with running(kind, at_once=True) as (contender, _, pagerduty):
         # The first pays for a TLS handshake on both sides.
-        times = _page_times_ms(contender, pagerduty, mixes.new_causes(PROBES + 1, seed), 0.04)[1:]
-    return _latencies("POST to page, idle (ms)", times)
+        first, *times = _page_times_ms(contender, pagerduty, mixes.new_causes(PROBES + 1, seed), 0.04)
+    return _latencies("POST to page, idle (ms)", times) | {"POST to page, the first after a start (ms)": first}
 
 
 def storm_latency(kind, seed):

@@ -6,6 +6,7 @@ import subprocess
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import median
 
 from benchmarks import mixes
 from benchmarks.contenders import OurRouter
@@ -79,23 +80,18 @@ def engine(_):
             yield f"One more failure, with {count:,} open in {shape} (µs)", taken[-5:]
 
 
-def _reads(service):
+def _slowest_list(service):
     http = service.http
-    biggest = http.get("/v1/incidents?kind=failure").json()["incidents"][0]["id"]
-    api = ("/v1/incidents", "/v1/incidents?search=zzz", f"/v1/incidents/{biggest}", "/v1/unrepaired", "/v1/undelivered")
-    pages = ("/", "/?search=zzz", f"/incidents/{biggest}", "/unrepaired", "/silences", "/deliveries", "/noise")
+    first = http.get("/v1/incidents?kind=failure").json()["incidents"][0]["id"]
+    paths = ("incidents", "incidents?search=zzz", f"incidents/{first}", "unrepaired", "undelivered", "silences")
 
     def after_a_change(path):
         # So that no cache answers.
         service.send(*mixes.new_causes(1, time.time()))
         time.sleep(0.1)
-        return timed(lambda: http.get(path).raise_for_status(), 1)[0]
+        return timed(lambda: http.get(f"/v1/{path}").raise_for_status(), 1)[0]
 
-    for name, paths in (("API list", api), ("web page", pages)):
-        yield (
-            name,
-            max(([after_a_change(path) for _ in range(3)] for path in paths), key=lambda taken: sorted(taken)[1]),
-        )
+    return max(([after_a_change(path) for _ in range(3)] for path in paths), key=median)
 
 
 def large_store(folder):
@@ -107,8 +103,7 @@ def large_store(folder):
                 first.send(*mix(count, 1))
                 wait_until(lambda: not first.metric("stallhorn_backlog_events"), "the engine", 300)
                 time.sleep(3)
-                for name, taken in _reads(first):
-                    yield f"The slowest {name}, {size}", taken
+                yield f"The slowest API list, {size}", _slowest_list(first)
                 second = Stallhorn(place / "second", rules, redis=redis.url)
                 yield f"Start, {size}", timed(second.start, 1)
                 first.stop(signal.SIGKILL)

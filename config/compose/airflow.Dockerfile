@@ -1,5 +1,5 @@
 # Airflow with Stallhorn's client. The build context is client/.
-ARG AIRFLOW_IMAGE=docker.io/apache/airflow:3.4.1
+ARG AIRFLOW_IMAGE=apache/airflow:3.4.1
 
 FROM ${AIRFLOW_IMAGE}
 COPY --chown=airflow:0 . /tmp/stallhorn-client

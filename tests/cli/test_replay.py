@@ -75,7 +75,7 @@ def test_an_event_with_no_time_follows_the_one_before_it():
     assert put_in_order(events) == 2
     assert [(each.kind, each.occurred_at.minute) for each in events] == [
         ("failure", 1),
-        ("retry", 30),
+        ("retry", 29),
         ("success", 30),
         ("failure", 30),
     ]

@@ -55,6 +55,14 @@ def test_mapped_tasks_make_one_page_and_an_unrelated_dag_another():
     assert other.dags == ("billing",)
 
 
+def test_a_page_for_five_thousand_tracebacks_fits_pagerduty_with_its_count_and_a_link(serve, pagerduty):
+    traceback = "KeyError: " + '  File "/opt/airflow/dags/orders.py", line 7, in load\n' * 60
+    serve().send(*(event("failure", map_index=index, error=traceback) for index in range(5000)))
+    (page,) = pagerduty.wait_for(lambda: pagerduty.pages)
+    pagerduty.wait_for(lambda: "in 5,000 mapped tasks" in page.events[-1]["payload"]["summary"], timeout=60)
+    assert page.events[-1]["links"] and max(len(request.raw) for request in pagerduty.requests) < 512_000
+
+
 def test_the_same_task_and_error_in_further_runs_retriggers_the_same_key():
     router = Router().post(*(event("failure", slot=slot, at=slot + 1, error=DEADLOCK) for slot in (0, 5, 10))).settle()
     assert [(each.action, each.delivery.alarm) for each in router.sent("oncall")] == [("open", True)] + [

@@ -172,5 +172,5 @@ def test_an_event_that_makes_the_engine_raise_is_announced_and_blocks_nothing(mo
     router.engine.apply(Events(events), router.engine.now)
     assert len(router.engine.take_faults()) == 1
     router.apply(Events([]))
-    assert [page.message.dags for page in router.pages] == [("good",)]
+    assert sorted(page.message.kind for page in router.pages) == ["failure", "trouble"]
     assert any("failure of bad" in each.message.title for each in router.opened("alerts"))

@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from stallhorn import metrics
 from stallhorn.actions.service import Service
-from stallhorn.events.model import Event
+from stallhorn.events.model import URGENT_KINDS, Event
 from stallhorn.store.errors import StoreUnavailableError
 from stallhorn.store.log import MAX_APPEND
 
@@ -29,7 +29,7 @@ class Admission:
         if backlog >= limit:
             raise StoreUnavailableError(f"the backlog is at its limit of {limit} events")
         if backlog >= limit * SHEDDING_SHARE:
-            urgent = [event for event in events if event.kind in ("failure", "deadline")]
+            urgent = [event for event in events if event.kind in URGENT_KINDS]
             if len(urgent) < len(events):
                 if urgent:
                     await self._store(urgent)

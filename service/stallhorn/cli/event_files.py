@@ -67,7 +67,7 @@ def _read_document(text: str, number: int) -> Iterator[Event | BadLine]:
 def put_in_order(events: list[Event]) -> int:
     """One with no usable `occurred_at` comes just after the event before it. Returns how many had none."""
     times = (at for event in events if (at := event.occurred_at) and EARLIEST < at < LATEST)
-    last, undated = next(times, datetime.now(UTC)), 0
+    last, undated = next(times, datetime.now(UTC)) - TICK * (len(events) + 1), 0
     for event in events:
         if (at := event.occurred_at) and EARLIEST < at < LATEST:
             last = at

@@ -1,8 +1,10 @@
 """Starts the parts of the service in order, and stops them in the reverse."""
 
 import asyncio
+import gc
 import secrets
 import signal
+import sys
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -14,6 +16,8 @@ from aiohttp import web
 
 from stallhorn.actions.service import Service
 from stallhorn.cli.options import fail, rules_or_exit, secret_setting, token_file
+from stallhorn.events.model import Error, Event
+from stallhorn.events.signature import signature
 from stallhorn.rules.routing import Rules
 from stallhorn.store.connection import Connection
 from stallhorn.store.embedded import embedded_redis
@@ -45,6 +49,10 @@ def run(settings: Settings) -> None:
     host, _, port = settings.listen.rpartition(":")
     if not (port.isdecimal() and int(port) < 65536):
         fail(f"--listen {settings.listen}: write HOST:PORT, as in 127.0.0.1:9876")
+    # Its patterns are compiled on first use, which the first page should not wait for.
+    signature(Event("failure", "", "", error=Error("Error", 'connection to "db.example.com" (192.0.2.1) failed')))
+    # The state is millions of objects with no cycles, and each full collection would hold up a page.
+    gc.set_threshold(20_000, 20, 1000)
     try:
         uvloop.run(_serve(settings, rules, _tokens(settings, rules), host.strip("[]") or "0.0.0.0", int(port)))
     except UnusableStoreError as error:
@@ -57,10 +65,9 @@ def _tokens(settings: Settings, rules: Rules) -> Tokens:
     ingest, admin = (split_tokens(_token_setting(settings, role)) for role in ("ingest", "admin"))
     if not (ingest or any(airflow.token for airflow in rules.file.airflows.values())):
         fail("With --redis, set STALLHORN_INGEST_TOKEN and STALLHORN_ADMIN_TOKEN. `openssl rand -hex 32` makes one.")
-    if set(ingest) & set(admin):
-        fail(
-            "STALLHORN_INGEST_TOKEN and STALLHORN_ADMIN_TOKEN must differ, since every Airflow task can read the first."
-        )
+    own_tokens = (airflow.token.get_secret_value() for airflow in rules.file.airflows.values() if airflow.token)
+    if {*ingest, *split_tokens(",".join(own_tokens))} & set(admin):
+        fail("STALLHORN_ADMIN_TOKEN must differ from every ingest token, since any Airflow task can read those.")
     if not admin:
         log.warning("STALLHORN_ADMIN_TOKEN is not set, so no token opens the API or the web page")
     return Tokens(ingest, admin)
@@ -98,8 +105,10 @@ async def _connect(connection: Connection) -> None:
 
 async def _serve(settings: Settings, rules: Rules, tokens: Tokens, host: str, port: int) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    # Away from a terminal, SIGHUP comes from a logout or asks for a reload, which happens by itself.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set if sys.stderr.isatty() else lambda: None)
     async with AsyncExitStack() as stack:
         try:
             directory = Directory(rules, settings.config.parent)

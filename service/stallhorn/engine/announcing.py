@@ -9,6 +9,8 @@ from stallhorn.engine.records import Problem, dag_key
 from stallhorn.rules.routing import Routing, Target
 from stallhorn.rules.schema import Route
 
+# What a trouble is about when an input made the engine raise. If that was a failure, it may have deserved a page.
+SET_ASIDE = "set aside:"
 _PLAIN = Route()
 
 
@@ -39,7 +41,11 @@ def announce(context: Context, problem: Problem, *, failed_now: bool = False, wi
 
 def _routing(context: Context, problem: Problem) -> Routing:
     if problem.event.kind == "trouble":
-        return Routing((), (Target(context.rules.file.default.chat, _PLAIN),))
+        default = context.rules.file.default
+        pager = default.pager if (problem.event.about or "").startswith(f"{SET_ASIDE} failure") else None
+        return Routing(
+            (), tuple(Target(receiver, _PLAIN) for receiver in dict.fromkeys((pager, default.chat)) if receiver)
+        )
     return context.rules.route(problem.event)
 
 

@@ -19,7 +19,7 @@ from stallhorn.engine import (
 )
 from stallhorn.engine import inputs as ins
 from stallhorn.engine import records as rec
-from stallhorn.engine.announcing import announce
+from stallhorn.engine.announcing import SET_ASIDE, announce
 from stallhorn.engine.context import Context
 from stallhorn.engine.state import State
 from stallhorn.events.identity import error_text
@@ -94,12 +94,6 @@ class Engine:
     def next_timer_at(self) -> float | None:
         return self._context.timers.next_at
 
-    @property
-    def has_urgent_output(self) -> bool:
-        """Whether a page is to be opened, or a question asked."""
-        context = self._context
-        return bool(context.questions) or any(each.pager and not each.sent_state for each in context.outdated.values())
-
     def use(self, rules: Rules) -> None:
         """What the old rules were holding back is looked at again."""
         context = self._context
@@ -160,6 +154,6 @@ class Engine:
             what = f"the {about}, task {culprit.task_id}, run {culprit.run_id} ({error_text(culprit)[:500]})"
         text = f"Stallhorn could not handle {what} and set it aside, so no one else may be told. Cause: {fault!r}"
         try:
-            findings.take_trouble(self._context, ins.Trouble(f"set aside: {about}", text))
+            findings.take_trouble(self._context, ins.Trouble(f"{SET_ASIDE} {about}", text))
         except Exception as further_fault:
             self._faults.append(further_fault)

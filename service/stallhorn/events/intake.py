@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -161,6 +162,8 @@ def _masked_error(error: Error, *, with_cause: bool = True) -> Error | None:
     return Error(_masked(error.type, MAX_NAME), _masked(error.message, MAX_TEXT), cause)
 
 
+# A storm says the same thing thousands of times.
+@lru_cache(maxsize=256)
 def _masked(text: str | None, limit: int) -> str | None:
     if not text:
         return None

@@ -15,6 +15,7 @@ FindingKind = Literal["component_down", "unreachable", "import_error", "stuck", 
 Kind = Literal[ReportedKind, FindingKind, "trouble"]
 
 REPORTED_KINDS: frozenset[str] = frozenset(get_args(ReportedKind))
+URGENT_KINDS = frozenset({"failure", "deadline"})
 FINDING_KINDS: frozenset[str] = frozenset(get_args(FindingKind))
 
 Name = Annotated[str, Meta(max_length=MAX_NAME)]

@@ -85,6 +85,8 @@ class Journal:
                     self.state.apply(_changes_of(entry, fields[b"changes"]))
                 self.head, self.last_entry = fields[b"commit"].decode(), entry.decode()
                 self._move_to(fields[b"position"].decode())
+                # Loading a large state must not hold up ingest.
+                await asyncio.sleep(0)
             if len(commits) < _PAGE:
                 break
             block = None

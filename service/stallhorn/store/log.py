@@ -1,11 +1,12 @@
 """The event log: every input, in the order that the engine takes them. What it has decided stays on as history."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from stallhorn.engine.inputs import Events, Input
 from stallhorn.events.identity import fingerprints
-from stallhorn.events.model import Event
+from stallhorn.events.model import URGENT_KINDS, Event
 from stallhorn.store.codec import pack, unpack_input
 from stallhorn.store.connection import START, Connection
 from stallhorn.store.errors import StoreUnavailableError
@@ -46,6 +47,8 @@ class Log:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._key = connection.keys.log
+        # Set when this replica appends something that a person may be waiting for.
+        self.urgent = asyncio.Event()
 
     async def append_events(self, events: list[Event]) -> list[int]:
         """Returns the indexes of the duplicates, once the rest are as safe as this Redis can make them."""
@@ -53,6 +56,8 @@ class Log:
             "append_events", pack(Events(events)), fingerprints(events)
         )
         self._connection.status = self._connection.status._replace(backlog=backlog)
+        if any(event.kind in URGENT_KINDS for event in events):
+            self.urgent.set()
         if not is_replicated:
             raise StoreUnavailableError("Redis's replicas did not confirm the write")
         return list(duplicates)
@@ -63,6 +68,7 @@ class Log:
     async def append_replicated(self, happened: Input) -> tuple[str, bool]:
         """Also returns whether the entry would survive a failover."""
         entry_id, is_replicated = await self._connection.replicated_script("append_input", pack(happened))
+        self.urgent.set()
         return entry_id.decode(), is_replicated
 
     async def holds(self, entry_id: str) -> bool:

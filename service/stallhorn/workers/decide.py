@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 # The longest that the engine keeps the event loop, and a decided page waits for its commit.
 SLICE_S = 0.02
-COMMIT_EVERY_S = 0.025
+GATHER_S = 0.01
 MAX_WAIT_S = 1.0
 MAX_QUESTIONS = 1000
 
@@ -40,9 +40,6 @@ class Decider:
         self._catch_up_to = catch_up_to
         self._is_caught_up = False
         self._unread: deque[Entry] = deque()
-        self._position = service.journal.position
-        self._events_decided = 0
-        self._commit_by = 0.0
         self.has_uncommitted_changes = False
         self.lease_until = 0.0
         self.turned_at = time.monotonic()
@@ -61,41 +58,42 @@ class Decider:
                 await asyncio.sleep(0.2)
 
     async def _turn(self) -> None:
-        engine = self._engine
-        read_to = None if self._unread else await self._read()
-        if engine.rules is not self._service.rules:
-            engine.use(self._service.rules)
-        self._decide_some()
+        service, engine, journal = self._service, self._engine, self._service.journal
         # Timers fire only once everything that came before them has been read.
-        is_at_end = read_to is not None and not self._unread
-        if read_to and is_at_end:
+        read_to = None
+        if not self._unread:
+            service.log.urgent.clear()
+            asked_at = service.now()
+            has_work = self._compaction.is_under_way or not self._is_caught_up
+            wait_s = 0.0 if has_work else (engine.next_timer_at or inf) - asked_at
+            entries, is_at_end = await service.log.read(journal.position, min(wait_s, MAX_WAIT_S))
+            self._unread.extend(entries)
+            read_to = (asked_at if entries else service.now()) if is_at_end else None
+        if engine.rules is not service.rules:
+            engine.use(service.rules)
+        position, events_decided = self._decide_some(journal.position)
+        if read_to and not self._unread:
             engine.advance(read_to)
         self._compaction.before_commit()
-        self.turned_at = time.monotonic()
-        if self._position != self._service.journal.position or engine.state.has_changes:
+        changes = engine.state.take_changes()
+        if changes or position != journal.position:
             self.has_uncommitted_changes = True
-            if self._may_put_off_commit():
-                return
-            await self._commit()
-        self._is_caught_up = self._is_caught_up or is_at_end or self._service.journal.includes(self._catch_up_to)
+            commit = journal.prepare(changes, position, events_decided)
+            await persistently(lambda: journal.commit(commit))
+            self.has_uncommitted_changes = False
+        self.turned_at = time.monotonic()
+        if not self._is_caught_up:
+            self._is_caught_up = journal.includes(self._catch_up_to) or bool(read_to and not self._unread)
         self._hand_out()
         await self._compaction.after_commit()
+        if events_decided and read_to and not self._unread:
+            # Under load this lets successes and retries share a turn, and so a commit.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GATHER_S):
+                    await service.log.urgent.wait()
 
-    async def _read(self) -> float | None:
-        """Returns the time up to which the log has been read, if that is to its end."""
-        service = self._service
-        asked_at = service.now()
-        wait_s = min((self._engine.next_timer_at or inf) - asked_at, MAX_WAIT_S)
-        if self._compaction.is_under_way or not self._is_caught_up:
-            wait_s = 0.0
-        elif self.has_uncommitted_changes:
-            wait_s = min(wait_s, self._commit_by - time.monotonic())
-        entries, is_at_end = await service.log.read(self._position, wait_s)
-        self._unread.extend(entries)
-        return (asked_at if entries else service.now()) if is_at_end else None
-
-    def _decide_some(self) -> None:
-        stop_at = time.monotonic() + SLICE_S
+    def _decide_some(self, position: str) -> tuple[str, int]:
+        stop_at, events_decided = time.monotonic() + SLICE_S, 0
         while self._unread and time.monotonic() < stop_at:
             entry = self._unread.popleft()
             try:
@@ -104,22 +102,8 @@ class Decider:
                 log.exception("could not read an entry of the log", entry=entry.id)
                 happened = Trouble(f"entry {entry.id}", f"Entry {entry.id} of the event log cannot be read: {fault!r}")
             self._engine.apply(happened, time_of(entry.id))
-            self._position, self._events_decided = entry.id, self._events_decided + entry.event_count
-            if not entry.event_count:
-                # Whoever appended it is waiting for the outcome.
-                self._commit_by = 0.0
-
-    def _may_put_off_commit(self) -> bool:
-        """Under load, turns that no one is waiting for share a commit. The log has their events meanwhile."""
-        is_awaited = self._engine.has_urgent_output or self._compaction.is_under_way
-        return not is_awaited and time.monotonic() < self._commit_by
-
-    async def _commit(self) -> None:
-        journal = self._service.journal
-        commit = journal.prepare(self._engine.state.take_changes(), self._position, self._events_decided)
-        await persistently(lambda: journal.commit(commit))
-        self.has_uncommitted_changes, self._events_decided = False, 0
-        self._commit_by = time.monotonic() + COMMIT_EVERY_S
+            position, events_decided = entry.id, events_decided + entry.event_count
+        return position, events_decided
 
     def _hand_out(self) -> None:
         self.deliverer.enqueue(self._engine.take_outdated())

@@ -28,8 +28,6 @@ from stallhorn.workers.lane import Lane, urgency
 
 log = structlog.get_logger()
 
-# A page is written and sent before chat messages compete with it for the interpreter.
-PAGE_HEAD_START_S = 0.003
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 10.0
 # With no one to hand over to, even a permanent failure is tried again.
@@ -67,7 +65,6 @@ class Deliverer:
         self._tasks: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = inf
-        self._chats_from = 0.0
 
     def __len__(self) -> int:
         return len(self._later_at) + len(self._busy) + sum(map(len, self._lanes.values()))
@@ -104,9 +101,8 @@ class Deliverer:
                 self._requeue(key)
         next_at = self._later[0][0] if self._later else inf
         pagers = self._service.rules.pagers
-        for name in sorted(self._lanes, key=lambda name: name not in pagers):
-            lane = self._lanes[name]
-            while (free_at := max(lane.free_at(), 0.0 if name in pagers else self._chats_from)) <= now:
+        for _, lane in sorted(self._lanes.items(), key=lambda named: named[0] not in pagers):
+            while (free_at := lane.free_at()) <= now:
                 if notification := self._pending(lane.pop()):
                     self._start(lane, notification, now)
             next_at = min(next_at, free_at)
@@ -182,10 +178,16 @@ class Deliverer:
             return
         self._busy.add(key)
         try:
-            listing = self._directory.find(notification)
+            work = self._prepare(lane, notification, now)
         except DeliveryError as error:
-            self._spawn(self._conclude(key, self._fail(lane, notification, error, now)))
-            return
+            work = self._fail(lane, notification, error, now)
+        except Exception as fault:
+            log.exception("could not prepare a send", notification=key)
+            work = self._fail(lane, notification, DeliveryError(f"an unexpected {type(fault).__name__}"), now)
+        self._spawn(self._conclude(key, work))
+
+    def _prepare(self, lane: Lane, notification: Notification, now: float) -> Coroutine[Any, Any, None]:
+        key, listing = notification.id, self._directory.find(notification)
         delivery = delivery_for(notification, self._compose(notification))
         if notification.destination not in ("", listing.destination):
             delivery = replace(delivery, receipt="")
@@ -194,15 +196,13 @@ class Deliverer:
         elif notification.created_at < self._taken_over_at and delivery.action == "open":
             # The last leader may have sent it, and died before it could say so.
             delivery = replace(delivery, unsure_since=notification.created_at)
-        lane.burst, lane.interval_s = listing.receiver.burst, listing.receiver.interval_s
-        lane.begin_send(now)
-        if notification.pager and delivery.action == "open" and now > self._chats_from + PAGE_HEAD_START_S:
-            self._chats_from = now + PAGE_HEAD_START_S
         sent = Sent(key, notification.version, notification.state, notification.alarms, "", listing.destination)
         if delivery.action == "open":
             # The last leader's report may come first, and then this one must not pass for the resolve.
             sent.state = state_once_opened(self._state, notification, sent.state)
-        self._spawn(self._conclude(key, self._send(lane, listing, notification, delivery, sent)))
+        lane.burst, lane.interval_s = listing.receiver.burst, listing.receiver.interval_s
+        lane.begin_send(now)
+        return self._send(lane, listing, notification, delivery, sent)
 
     def _compose(self, notification: Notification) -> Message:
         setbacks = self._setbacks.get(notification.id)
@@ -225,6 +225,10 @@ class Deliverer:
     async def _conclude(self, key: str, work: Coroutine[Any, Any, None]) -> None:
         try:
             await work
+        except Exception:
+            metrics.FAULTS.inc()
+            log.exception("could not record a send", notification=key)
+            await asyncio.sleep(MAX_BACKOFF_S)
         finally:
             self._busy.discard(key)
         self._requeue(key)

@@ -22,7 +22,8 @@ log = structlog.get_logger()
 
 LEASE_S = 3.0
 RENEW_EVERY_S = 1.0
-FOLLOW_WAIT_S = 0.4
+FOLLOW_WAIT_S = 0.25
+PROBLEMS_INDEXED_A_SECOND = 30_000
 STOP_GRACE_S = 5.0
 LATE_SEND_GRACE_S = 60.0
 
@@ -76,7 +77,11 @@ class Replica:
 
     async def _lead(self) -> None:
         service = self._service
-        self._decider = decider = Decider(service, self._directory, await persistently(service.log.last_id))
+        catch_up_to = await persistently(service.log.last_id)
+        # Nothing renews the lease while the engine builds its indexes.
+        indexing_s = len(service.state.problems) / PROBLEMS_INDEXED_A_SECOND
+        await persistently(lambda: self._journal.hold_lease(LEASE_S + indexing_s))
+        self._decider = decider = Decider(service, self._directory, catch_up_to)
         log.info("this replica leads: it decides and delivers")
         metrics.LEASES_TAKEN.inc()
         metrics.LEADER.set(1)
