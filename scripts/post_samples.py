@@ -75,7 +75,9 @@ def main(config: Path, data_dir: Path) -> None:
         told = ", ".join(dict.fromkeys(each["receiver"] for each in incident["notifications"]))
         print(f"  {incident['kind']:<9} {incident['dags'][0]:<14} -> {told}")
     print(f"\nStallhorn is serving on {URL}. Sign in there with the token in {token_file(data_dir, 'admin')}.")
-    print(f"Airflow needs the token in {token_file(data_dir, 'ingest')}. Ctrl-C stops the service.", flush=True)
+    print(f"Airflow needs the token in {token_file(data_dir, 'ingest')}.")
+    print(f"In another shell: STALLHORN_DATA_DIR={data_dir} .venv/bin/stallhorn incidents")
+    print("Ctrl-C stops the service.", flush=True)
 
 
 if __name__ == "__main__":

@@ -146,3 +146,9 @@ def test_trying_a_dag_locally_pages_no_one(tmp_path, router, command):
 
 def test_the_client_requires_nothing_so_it_moves_no_pin():
     assert tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]["dependencies"] == []
+
+
+@pytest.mark.parametrize(("setting", "listeners"), [("", 1), ("off", 0)])
+def test_covering_every_dag_can_be_turned_off(tmp_path, setting, listeners):
+    script = "from airflow_provider_stallhorn.plugin import StallhornPlugin as it; print('count', len(it.listeners))"
+    assert f"count {listeners}" in Airflow(tmp_path, env={"STALLHORN_AUTOMATIC": setting}).python("-c", script)

@@ -24,9 +24,10 @@ def test_what_makes_the_engine_or_a_renderer_raise_is_announced_and_blocks_nothi
     service.send(*(event("failure", dag) for dag in ("breaks_engine", "breaks_wording", "breaks_receiver", "sound")))
     slack.wait_for(lambda: len(slack.messages) == 3)
     service.settle()
-    assert sorted(page.summary for page in pagerduty.pages) == [
+    assert sorted(page.summary.partition(", task load")[0] for page in pagerduty.pages) == [
         "Airflow failure in breaks_receiver (Stallhorn could not write the full message)",
         "Airflow failure in breaks_wording (Stallhorn could not write the full message)",
+        "Stallhorn: could not handle the failure of breaks_engine",
         "sound.load failed on try 1",
     ]
     told = "\n".join(each.shown for each in slack.posted("#alerts"))

@@ -152,7 +152,7 @@ class Engine:
         if isinstance(culprit, Event):
             about = f"{culprit.kind} of {culprit.dag_id}"
             what = f"the {about}, task {culprit.task_id}, run {culprit.run_id} ({error_text(culprit)[:500]})"
-        text = f"Stallhorn could not handle {what} and set it aside, so no one else may be told. Cause: {fault!r}"
+        text = f"could not handle {what} and set it aside, so no one else may be told. Cause: {fault!r}"
         try:
             findings.take_trouble(self._context, ins.Trouble(f"{SET_ASIDE} {about}", text))
         except Exception as further_fault:
