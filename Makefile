@@ -12,14 +12,14 @@ run: .venv/runtime
 		exec $(BIN)/stallhorn serve --config config/stallhorn.yaml --data-dir .stallhorn
 
 test: .venv/development
-	@scripts/install-packages redis-server chromium git
+	@scripts/install-packages redis-server chromium git curl openssl
 	@scripts/install-redis-variants
 	@scripts/install-airflow $(AIRFLOW_VERSION)
 	$(PYTEST) -q -n 3 --dist loadfile -m "not deploy and not image"
 
 # Only what involves Airflow, as in `make test-airflow AIRFLOW_VERSION=2.11.2`.
 test-airflow: .venv/development
-	@scripts/install-packages redis-server chromium
+	@scripts/install-packages redis-server chromium openssl
 	@scripts/install-airflow $(AIRFLOW_VERSION)
 	$(PYTEST) -q -n 2 --dist loadfile tests/airflow tests/client tests/watcher tests/hooks
 
@@ -27,6 +27,7 @@ test-airflow: .venv/development
 test-deploy: .venv/development
 	@scripts/install-packages redis-server
 	@scripts/install-deploy-tools
+	@scripts/install-airflow $(AIRFLOW_VERSION)
 	$(PYTEST) -q -n 2 --dist loadfile -m "deploy or image"
 
 lint: .venv/development
