@@ -67,3 +67,17 @@ def test_a_page_of_unrepaired_runs_ends_early_rather_than_grow_large(serve):
         "b",
         "c",
     ]
+
+
+def test_a_dag_with_too_many_runs_gets_its_true_count_and_commands_for_the_oldest(serve):
+    service = serve(routes=[{"to": []}])
+    for start in range(0, 5010, 1002):
+        service.send(*(event("failure", slot=-slot) for slot in range(start, start + 1002)))
+    wait_until(lambda: len(service.settle().problems) == 5010, "every failure")
+
+    (dag,) = service.http.get("/v1/unrepaired").json()["dags"]
+    assert (dag["run_count"], dag["open_runs"], dag["later_runs"]) == (5010, 5010, 10)
+    (fix,) = dag["fixes"]
+    assert f"-s {stamp(-5009)} -e {stamp(-10)}" in fix["command"]
+    for shown in (service.cli("unrepaired").stdout, service.http.get("/unrepaired").text):
+        assert "5,010 runs" in shown and "Commands for 10 more follow once those are repaired" in shown

@@ -1,5 +1,9 @@
 import json
 
+import pytest
+import typer
+
+from stallhorn.cli.remote import Remote
 from tests.api.helpers import incidents
 from tests.support.events import event, rules_with, stamp, write_rules
 from tests.support.service import Stallhorn, stallhorn
@@ -65,7 +69,30 @@ def test_the_embedded_defaults_token_is_found_and_a_wrong_or_missing_one_is_expl
             return done.stderr
 
         assert output(service, "incidents") == "No open incidents.\n"
-        assert "refused the token" in complaint(STALLHORN_ADMIN_TOKEN_FILE=tmp_path / "data" / "ingest-token")
+        assert "send the admin token" in complaint(STALLHORN_ADMIN_TOKEN_FILE=tmp_path / "data" / "ingest-token")
+        assert "refused the token" in complaint(STALLHORN_ADMIN_TOKEN="mistyped")
         assert "No admin token" in complaint(STALLHORN_DATA_DIR=tmp_path / "elsewhere")
         assert "Is `stallhorn serve` running there?" in complaint(STALLHORN_URL=f"http://127.0.0.1:{free_port()}")
         assert "must look like http://" in complaint(STALLHORN_URL="localhost:9876")
+
+
+def test_the_data_folders_token_is_used_only_for_a_local_url(tmp_path, monkeypatch, capsys):
+    (tmp_path / "admin-token").write_text("from-the-folder")
+    monkeypatch.setenv("STALLHORN_DATA_DIR", str(tmp_path))
+    for name in ("STALLHORN_ADMIN_TOKEN", "STALLHORN_ADMIN_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    # Making a client connects to nothing.
+    Remote("http://localhost:9876")
+    with pytest.raises(typer.Exit):
+        Remote("https://alerts.example.com")
+    assert "set STALLHORN_ADMIN_TOKEN" in capsys.readouterr().err
+    monkeypatch.setenv("STALLHORN_ADMIN_TOKEN", "its-own")
+    Remote("https://alerts.example.com")
+
+
+def test_a_repair_that_the_rules_forbid_is_not_blamed_on_the_token(serve):
+    service = serve()
+    service.send(event("failure"))
+    key = incidents(service, 1)[0]["id"]
+    assert service.http.post(f"/v1/incidents/{key}/repair/plan").status_code == 403
+    assert "Refused: repair is off" in service.cli("repair", key).stderr

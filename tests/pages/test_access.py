@@ -165,3 +165,22 @@ def test_without_redis_pages_still_show_and_say_that_actions_fail(serve, redis):
     unloaded = wait_until(lambda: service.http.get("/"), "the service to listen", ignoring=httpx.TransportError)
     assert unloaded.status_code == 503 and "All quiet" not in unloaded.text
     service.kill()
+
+
+def test_an_admin_token_that_also_posts_events_signs_no_session(serve, slack, pagerduty):
+    service = serve()
+    with client_of(service) as client:
+        post_token(client)
+        assert client.get("/").status_code == 200
+        airflows = {"prod": {"url": "https://airflow.example.com", "token": ADMIN_TOKEN}}
+        service.change_rules(rules_with(slack, pagerduty, airflows=airflows))
+        assert client.get("/").status_code == 303
+
+
+def test_a_proxy_user_named_admin_lacks_the_admin_tokens_right_to_repair(serve, airflow):
+    airflows = {"prod": airflow.section(repair={"who": "admin", "safe": {"dag": "*"}})}
+    service = serve(sign_in_proxy=PROXY, airflows=airflows)
+    incident = failing(service)
+    assert "Repair…" in service.http.get(incident).text
+    with client_of(service, headers={"X-Forwarded-Email": "admin"}) as client:
+        assert client.get(f"{incident}/repair").status_code == 403

@@ -1,7 +1,12 @@
+import asyncio
 import os
 import signal
 import stat
 
+from redis import Redis, RedisError
+from structlog.testing import capture_logs
+
+from stallhorn.store.embedded import embedded_redis
 from stallhorn.store.errors import StoreUnavailableError
 from tests.support.events import event, rules_with
 from tests.support.service import Stallhorn
@@ -41,3 +46,16 @@ def test_tokens_are_made_once_and_kept_private_in_a_data_folder_of_any_length(se
     assert ingest != admin
     assert "ingest-token" in service.output and ingest not in service.output
     assert [stat.S_IMODE(each.stat().st_mode) for each in (data, data / "admin-token")] == [0o700, 0o600]
+
+
+async def test_a_restart_that_fails_is_tried_again(tmp_path):
+    async with embedded_redis(tmp_path):
+        output = tmp_path / "redis" / "redis.log"
+        # A folder in its place can be neither read nor written.
+        output.unlink()
+        output.mkdir()
+        with capture_logs() as logged, Redis(unix_socket_path=str(output.with_name("redis.sock"))) as client:
+            os.kill(client.info()["process_id"], signal.SIGKILL)
+            await asyncio.to_thread(wait_until, lambda: "could not be started" in str(logged), "a failed start")
+            output.rmdir()
+            assert await asyncio.to_thread(wait_until, client.ping, "Redis", ignoring=RedisError)

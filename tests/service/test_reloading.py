@@ -1,5 +1,10 @@
+from types import SimpleNamespace
+
+import pytest
 import yaml
 
+from stallhorn.rules.document import RulesError
+from stallhorn.workers import reload
 from tests.support.events import event, rules_with, write_rules
 from tests.support.pagerduty import ROUTING_KEY
 from tests.support.waiting import wait_until
@@ -76,3 +81,21 @@ def test_a_chat_whose_old_address_is_gone_hears_the_rest_at_its_new_one(serve, s
     service.start().send(event("success", try_number=2))
     service.settle()
     assert ["Succeeded on try 2" in each.shown for each in slack.posted("#new")] == [True]
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"),
+    [
+        (ValueError("hunter2"), "(ValueError)"),
+        (RulesError([]), "db.example.com"),
+    ],
+)
+async def test_why_the_rules_were_refused_holds_no_secret(monkeypatch, tmp_path, error, kept):
+    def load(*arguments, **options):
+        error.args = (f"{error} postgres://etl:hunter2@db.example.com/orders",)
+        raise error
+
+    monkeypatch.setattr(reload, "load_rules", load)
+    service = SimpleNamespace(rules_error="")
+    assert not await reload._reload(service, None, tmp_path)
+    assert kept in service.rules_error and "hunter2" not in service.rules_error

@@ -4,9 +4,12 @@ import math
 import pytest
 
 from stallhorn.actions import repair
-from stallhorn.actions.errors import InvalidRequestError
-from stallhorn.actions.repair import NotAllowedError, confirm_repair, plan_repair, progress_of
-from stallhorn.engine.inputs import RepairAdvanced
+from stallhorn.actions.errors import InvalidRequestError, NotAllowedError
+from stallhorn.actions.repair import confirm_repair, plan_repair, progress_of
+from stallhorn.airflow.client import as_datetime
+from stallhorn.airflow.errors import AirflowError
+from stallhorn.airflow.reruns import Rerun
+from stallhorn.engine.inputs import Findings
 from stallhorn.rules.document import RulesError
 from stallhorn.workers import repairing
 
@@ -119,9 +122,8 @@ async def test_a_dag_that_has_lost_its_tag_is_left_out(router, airflow):
 
 
 @pytest.mark.parametrize("had_landed", [False, True])
-async def test_a_takeover_neither_loses_nor_repeats_a_claimed_step(router, airflow, had_landed):
-    started = await confirm(router, await plan_repair(router, await storm(router, 3), "U1"))
-    await router.record(RepairAdvanced(started.progress.id, 1, 0))
+async def test_a_takeover_neither_loses_nor_repeats_a_step(router, airflow, had_landed):
+    await confirm(router, await plan_repair(router, await storm(router, 3), "U1"))
     router.wait(60)
     if had_landed:
         airflow.task("dag_0", "failed", try_number=2)
@@ -175,3 +177,74 @@ async def test_a_slow_airflow_cuts_the_dry_run_short_but_not_the_repair(router, 
 async def test_safe_refuses_keys_that_do_not_choose_whole_dags(router, safe):
     with pytest.raises(RulesError, match="`task` does not choose whole DAGs"):
         router.configure(repair=SETTINGS | {"safe": safe})
+
+
+async def test_a_plan_says_that_runs_whose_dry_run_failed_are_rerun_too(router, airflow):
+    incident = await storm(router, 3)
+    airflow.fail_next("409", method="clearTaskInstances")
+    plan = await plan_repair(router, incident, "U1")
+    assert plan.summary.startswith("Reruns 2 tasks in 2 runs") and "Confirming also reruns that run" in plan.summary
+    assert (await confirm(router, plan)).progress.total == 3
+
+
+async def overdue(router, monkeypatch, first, last):
+    async def dry_run(client, step, settings, **options):
+        return Rerun(dates=tuple(map(as_datetime, step.backfill)))
+
+    monkeypatch.setattr(repair, "rerun", dry_run)
+    fields = {"tags": ("safe",), "logical_date": as_datetime(first), "last_logical_date": as_datetime(last)}
+    await router.record(Findings("prod", "overdue", [router.watch.finding("overdue", "orders", **fields)]))
+    router.wait(120)
+    return router.state.problems[router.state.last_problem_id].incident
+
+
+async def test_dates_missed_after_the_plan_are_not_backfilled_by_it(router, monkeypatch):
+    plan = await plan_repair(router, await overdue(router, monkeypatch, 3600, 7200), "U1")
+    await overdue(router, monkeypatch, 3600, 10800)
+    started = await confirm(router, plan)
+    assert [each.backfill for each in router.state.repairs[started.progress.id].steps] == [(3600, 7200)]
+
+
+async def test_a_plan_is_refused_when_its_dates_have_moved(router, monkeypatch):
+    plan = await plan_repair(router, await overdue(router, monkeypatch, 3600, 7200), "U1")
+    await overdue(router, monkeypatch, 60, 7200)
+    with pytest.raises(InvalidRequestError, match="dates to backfill have changed"):
+        await confirm(router, plan)
+
+
+async def test_a_fault_in_one_step_is_recorded_and_the_rest_go_on(router, airflow, monkeypatch):
+    incident, real = await storm(router, 3), repairing.rerun
+
+    async def faulty(client, step, *arguments, **options):
+        if step.dag_id == "dag_0":
+            raise KeyError("private")
+        return await real(client, step, *arguments, **options)
+
+    monkeypatch.setattr(repairing, "rerun", faulty)
+    await confirm(router, await plan_repair(router, incident, "U1"))
+    await work(router)
+    assert progress_of(router.state, incident).errors == ["dag_0 scheduled__0: a fault in Stallhorn (KeyError)"]
+    assert len(airflow.cleared) == 2
+
+
+async def test_a_repair_confirmed_before_a_long_downtime_is_given_up(router, airflow):
+    incident = await storm(router, 3)
+    await confirm(router, await plan_repair(router, incident, "U1"))
+    router.wait(86400)
+    await work(router)
+    assert not airflow.cleared and not repairing.unfinished(router)
+    assert ["too long ago" in each for each in progress_of(router.state, incident).errors] == [True] * 3
+
+
+@pytest.mark.parametrize(("answers", "errors"), [(True, 0), (False, 3)])
+async def test_slow_answers_do_not_end_a_repair_but_a_long_outage_does(router, monkeypatch, answers, errors):
+    async def slow(*arguments, **options):
+        router.wait(600)
+        if not answers:
+            raise AirflowError("no answer")
+
+    incident = await storm(router, 3)
+    await confirm(router, await plan_repair(router, incident, "U1"))
+    monkeypatch.setattr(repairing, "rerun", slow)
+    await work(router)
+    assert len(progress_of(router.state, incident).errors) == errors

@@ -65,11 +65,15 @@ def _delivery(notification: Notification) -> tuple[DeliveryStatus, str]:
     return ("silenced", "was not told: a silence stopped it") if notification.muted else ("pending", "is being told")
 
 
+def is_in_force(silence: Silence, now: float) -> bool:
+    return silence.ends_at > now and not silence.ended_by
+
+
 def silence_view(silence: Silence, now: float) -> SilenceView:
     return SilenceView(
         id=silence.id,
         match=silence.match,
-        active=silence.ends_at > now and not silence.ended_by,
+        active=is_in_force(silence, now),
         starts_at=when(silence.starts_at),
         ends_at=when(silence.ends_at),
         author=silence.author,

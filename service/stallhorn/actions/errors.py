@@ -11,3 +11,7 @@ class NotFoundError(RefusedError):
 
 class InvalidRequestError(RefusedError):
     pass
+
+
+class NotAllowedError(RefusedError):
+    pass

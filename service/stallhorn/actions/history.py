@@ -5,8 +5,8 @@ import re
 
 from msgspec import Struct
 
+from stallhorn.actions.cursors import BAD_CURSOR
 from stallhorn.actions.errors import InvalidRequestError
-from stallhorn.actions.paging import BAD_CURSOR
 from stallhorn.actions.service import Service
 from stallhorn.engine.inputs import Events
 from stallhorn.events.model import Event

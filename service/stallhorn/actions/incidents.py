@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
+from stallhorn.actions.cursors import DEFAULT_LIMIT, page
 from stallhorn.actions.describing import notification_view, problem_view
 from stallhorn.actions.errors import NotFoundError
 from stallhorn.actions.explaining import explain_problem
-from stallhorn.actions.paging import DEFAULT_LIMIT, page
 from stallhorn.actions.views import (
     IncidentDetail,
     IncidentList,
@@ -48,6 +48,17 @@ def find_incident(state: State, incident_id: str) -> Incident:
     if incident := state.incidents.get(incident_id):
         return incident
     raise NotFoundError(f"there is no incident {incident_id[:100]!r}: it is mistyped, or older than limits.history")
+
+
+def find_problems(state: State, incident_id: str, notification: str = "") -> list[Problem]:
+    """An incident's, or only those in one of its notifications."""
+    incident = find_incident(state, incident_id)
+    if not notification:
+        return state.problems_of(incident)
+    if notification not in incident.notifications:
+        known = ", ".join(incident.notifications[:20]) or "none"
+        raise NotFoundError(f"incident {incident_id} has no notification {notification[:100]!r}. It has: {known}")
+    return state.covered_by(state.notifications[notification])
 
 
 def list_incidents(

@@ -10,13 +10,15 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
+from math import ceil
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stallhorn.actions.authors import author_name
-from stallhorn.actions.errors import InvalidRequestError, NotFoundError, RefusedError
-from stallhorn.actions.incidents import find_incident
+from stallhorn.actions.errors import InvalidRequestError, NotAllowedError
+from stallhorn.actions.incidents import find_problems
 from stallhorn.actions.repair_scope import may_repair, repair_settings, repairs_of, scope_of, step_key
 from stallhorn.actions.service import Service
 from stallhorn.actions.views import when
@@ -25,7 +27,7 @@ from stallhorn.airflow.errors import AirflowError
 from stallhorn.airflow.reruns import rerun
 from stallhorn.airflow.transport import MAX_AT_ONCE
 from stallhorn.engine.inputs import RepairAsked
-from stallhorn.engine.records import Problem, Repair, RepairStep
+from stallhorn.engine.records import Repair, RepairStep
 from stallhorn.engine.state import State
 from stallhorn.events.identity import derived_id
 from stallhorn.messages.wording import count
@@ -33,11 +35,7 @@ from stallhorn.rules.routing import Rules
 
 PLAN_LASTS_S = 900.0
 DRY_RUNS_FOR_S = 5.0
-_PLAN_ID = re.compile(r"(\d{1,15})-(\d{1,15})-([0-9a-f]{12})")
-
-
-class NotAllowedError(RefusedError):
-    pass
+_PLAN_ID = re.compile(r"(\d{1,15})-(\d{1,15})-([0-9a-f]{12})-(-?\d{1,15})-([0-9a-f]{12})")
 
 
 class PlannedRun(Struct):
@@ -108,20 +106,11 @@ def _progress(repair: Repair) -> Progress:
 
 def check_may_repair(service: Service, incident_id: str, who: str, notification: str = "") -> None:
     """Needs no Airflow, so it can answer a click at once."""
-    airflows = {each.event.airflow or "" for each in _problems(service.state, incident_id, notification)}
+    airflows = {each.event.airflow or "" for each in find_problems(service.state, incident_id, notification)}
     if not any(repair_settings(service.rules, name) for name in airflows):
         raise NotAllowedError("repair is off: the rules turn it on with `repair` under this Airflow")
     if not any(may_repair(service.rules, name, who) for name in airflows):
         raise NotAllowedError(f"{who[:100]} may not repair: the rules name who may under `repair.who`")
-
-
-def _problems(state: State, incident_id: str, notification: str) -> list[Problem]:
-    incident = find_incident(state, incident_id)
-    if not notification:
-        return state.problems_of(incident)
-    if notification not in incident.notifications:
-        raise NotFoundError(f"incident {incident_id} has no notification {notification[:100]!r}")
-    return state.covered_by(state.notifications[notification])
 
 
 def _seal(rules: Rules, incident_id: str, notification: str, who: str, newest: int, at_ms: int) -> str:
@@ -132,6 +121,17 @@ def _seal(rules: Rules, incident_id: str, notification: str, who: str, newest: i
         if each.repair and may_repair(rules, name, who)
     ]
     return derived_id(incident_id, notification, settings, newest, at_ms)
+
+
+def _seal_of_dates(steps: list[RepairStep]) -> str:
+    return derived_id(
+        sorted((step_key(each), each.backfill[0], ceil(each.backfill[1])) for each in steps if each.backfill)
+    )
+
+
+def _ending_by(step: RepairStep, last_date: int) -> RepairStep:
+    """An overdue DAG misses more dates while its plan is being read."""
+    return replace(step, backfill=(step.backfill[0], min(step.backfill[1], last_date))) if step.backfill else step
 
 
 def _refuse_if_under_way(state: State, incident_id: str) -> None:
@@ -146,11 +146,13 @@ async def plan_repair(service: Service, incident_id: str, who: str, notification
     state, rules = service.state, service.rules
     _refuse_if_under_way(state, incident_id)
     newest, at_ms = state.last_problem_id, int(service.now() * 1000) + 1
-    scope = scope_of(state, rules, _problems(state, incident_id, notification), who)
+    scope = scope_of(state, rules, find_problems(state, incident_id, notification), who)
     runs = [_as_known(step) for step in scope.steps]
     await _dry_run(rules, list(zip(scope.steps, runs, strict=True)))
     left_out = [LeftOut(*each) for each in sorted(scope.left_out.items())]
-    plan_id = f"{newest}-{at_ms}-{_seal(rules, incident_id, notification, who, newest, at_ms)}"
+    last_date = max((ceil(each.backfill[1]) for each in scope.steps if each.backfill), default=0)
+    seal = _seal(rules, incident_id, notification, who, newest, at_ms)
+    plan_id = f"{newest}-{at_ms}-{seal}-{last_date}-{_seal_of_dates(scope.steps)}"
     summary = " ".join(_summary(runs, left_out))
     return Plan(plan_id * any(each.does_something for each in runs), incident_id, notification, summary, runs, left_out)
 
@@ -214,6 +216,8 @@ def _summary(runs: list[PlannedRun], left_out: list[LeftOut]) -> Iterator[str]:
         yield f"In {count(idle, 'run')}, Airflow finds nothing left to do."
     if errors := [each.error for each in runs if each.error]:
         yield f"The dry run failed for {count(len(errors), 'run')}: {errors[0]}."
+        if acting:
+            yield f"Confirming also reruns {'those runs' if errors[1:] else 'that run'}, beyond the numbers above."
     for why in dict.fromkeys(each.why for each in left_out):
         names = [each.dag_id for each in left_out if each.why == why]
         more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
@@ -232,20 +236,23 @@ async def confirm_repair(
     newest, planned_at = int(parts[1]), int(parts[2]) / 1000
     shown = (
         each
-        for each in _problems(state, incident_id, notification)
+        for each in find_problems(state, incident_id, notification)
         if each.id <= newest and (each.at <= planned_at or each.event.kind == "overdue")
     )
     scope, earlier = scope_of(state, rules, shown, who), repairs_of(state, incident_id)
     # The plan's time was rounded up.
     since = [each for each in earlier if each.started_at >= planned_at - 0.002]
     taken = {step for each in since for step in map(_identity, each.steps)}
-    steps = [step for step in scope.steps if _identity(step) not in taken]
+    planned = [_ending_by(step, int(parts[4])) for step in scope.steps]
+    steps = [step for step in planned if _identity(step) not in taken]
     if since and not steps:
         return Confirmed(_progress(since[-1]), is_new=False)
     if service.now() > planned_at + PLAN_LASTS_S:
         raise InvalidRequestError(f"that plan is more than {PLAN_LASTS_S / 60:g} minutes old: plan again")
     if not steps:
         raise InvalidRequestError("nothing in that plan needs repair any more")
+    if _seal_of_dates(planned) != parts[5]:
+        raise InvalidRequestError("the dates to backfill have changed since that plan: plan again")
     _refuse_if_under_way(state, incident_id)
     # Whoever confirms at the same moment derives the same id, and the engine takes the first.
     repair_id = derived_id(incident_id, earlier[-1].id if earlier else "")

@@ -14,6 +14,9 @@ from stallhorn.rules.airflows import RepairSection
 from stallhorn.rules.matching import MatchIndex
 from stallhorn.rules.routing import Rules
 
+# What `repair.who` calls the admin token.
+ADMIN = "admin"
+
 
 class Scope(NamedTuple):
     steps: list[RepairStep]
@@ -27,7 +30,7 @@ def repair_settings(rules: Rules, airflow: str) -> RepairSection | None:
 
 
 def may_repair(rules: Rules, airflow: str, who: str) -> bool:
-    """`who` is a Slack user id, a name from the sign-in proxy, or `admin`."""
+    """`who` is a Slack user id, a name from the sign-in proxy, or `ADMIN`."""
     settings = repair_settings(rules, airflow)
     return bool(settings and who and who in settings.who)
 
@@ -50,7 +53,7 @@ def step_key(step: RepairStep) -> RunKey:
 def scope_of(state: State, rules: Rules, problems: Iterable[Problem], who: str) -> Scope:
     """Oldest run first, since a later one may depend on it."""
     runs: dict[RunKey, list[Problem]] = defaultdict(list)
-    for problem in sorted(filter(is_repairable, problems), key=_age):
+    for problem in sorted(filter(is_repairable, problems), key=lambda each: (run_date(each), each.id)):
         runs[run_key(problem.event)].append(problem)
     safe = {name: rules.index(each.repair.safe) for name, each in rules.file.airflows.items() if each.repair}
     scope = Scope([], {})
@@ -63,9 +66,9 @@ def scope_of(state: State, rules: Rules, problems: Iterable[Problem], who: str) 
     return scope
 
 
-def _age(problem: Problem) -> tuple[float, int]:
+def run_date(problem: Problem) -> float:
     date = problem.event.logical_date
-    return date.timestamp() if date else problem.at, problem.id
+    return date.timestamp() if date else problem.at
 
 
 def _as_last_seen(state: State, event: Event) -> Event:
@@ -82,9 +85,7 @@ def _obstacle(rules: Rules, safe: MatchIndex | None, event: Event, who: str) -> 
         return f"you may not repair in {airflow}"
     if not safe.matching(event):
         return "not marked as safe to run twice"
-    if rules.file.airflows[airflow].version.startswith("2") and (
-        event.kind == "overdue" or event.run_type == "backfill"
-    ):
+    if rules.file.airflows[airflow].major == 2 and (event.kind == "overdue" or event.run_type == "backfill"):
         return "Airflow 2 runs backfills only from its command line"
     return ""
 

@@ -3,8 +3,7 @@
 from typing import Literal
 
 from stallhorn.actions.authors import author_name
-from stallhorn.actions.errors import NotFoundError
-from stallhorn.actions.incidents import find_incident
+from stallhorn.actions.incidents import find_problems
 from stallhorn.actions.service import Service
 from stallhorn.engine.inputs import Acted
 
@@ -22,8 +21,5 @@ async def resolve(service: Service, incident_id: str, author: str, through: str,
 async def _act(
     service: Service, action: Literal["ack", "resolve"], incident_id: str, author: str, through: str, notification: str
 ) -> None:
-    incident = find_incident(service.state, incident_id)
-    if notification and notification not in incident.notifications:
-        known = ", ".join(incident.notifications[:20]) or "none"
-        raise NotFoundError(f"incident {incident_id} has no notification {notification[:100]!r}. It has: {known}")
+    find_problems(service.state, incident_id, notification)
     await service.submit(Acted(action, incident_id, author_name(author), through, notification))

@@ -5,10 +5,10 @@ import secrets
 from typing import Any
 
 from stallhorn.actions.authors import author_name
-from stallhorn.actions.describing import problem_view, silence_view
+from stallhorn.actions.cursors import DEFAULT_LIMIT, page
+from stallhorn.actions.describing import is_in_force, problem_view, silence_view
 from stallhorn.actions.errors import InvalidRequestError, NotFoundError
 from stallhorn.actions.matchers import checked_match
-from stallhorn.actions.paging import DEFAULT_LIMIT, page
 from stallhorn.actions.service import Service
 from stallhorn.actions.views import SilenceList, SilencePreview, SilenceView
 from stallhorn.engine.inputs import Silenced, SilenceEnded
@@ -34,12 +34,15 @@ async def create_silence(
         raise InvalidRequestError(f"duration: {error}") from None
     if len(comment) > MAX_COMMENT:
         raise InvalidRequestError(f"comment is longer than {MAX_COMMENT} characters")
-    now = service.now()
-    if sum(each.ends_at > now for each in service.state.silences.values()) >= MAX_SILENCES:
+    if len(silences_in_force(service.state, service.now())) >= MAX_SILENCES:
         raise InvalidRequestError(f"{MAX_SILENCES} silences are in force, which is the limit: end some first")
     asked = Silenced(secrets.token_hex(6), match, duration_s, author_name(author), masked(comment))
     await service.submit(asked)
     return silence_view(find_silence(service.state, asked.id), service.now())
+
+
+def silences_in_force(state: State, now: float) -> list[Silence]:
+    return [each for each in state.silences.values() if is_in_force(each, now)]
 
 
 def find_silence(state: State, silence_id: str) -> Silence:
@@ -59,7 +62,7 @@ def list_silences(
     state: State, now: float, *, ended_too: bool = False, cursor: str | None = None, limit: int = DEFAULT_LIMIT
 ) -> SilenceList:
     """The one that ends last comes first."""
-    silences = [each for each in state.silences.values() if ended_too or (each.ends_at > now and not each.ended_by)]
+    silences = list(state.silences.values()) if ended_too else silences_in_force(state, now)
     found, following = page(((-each.ends_at, each.id) for each in silences), tuple[float, str], cursor, limit)
     return SilenceList([silence_view(state.silences[key], now) for _, key in found], following, len(silences))
 

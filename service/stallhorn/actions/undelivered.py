@@ -4,9 +4,9 @@ from collections.abc import Collection
 from functools import cache
 
 from stallhorn.actions.authors import author_name
+from stallhorn.actions.cursors import DEFAULT_LIMIT, page
 from stallhorn.actions.errors import NotFoundError
 from stallhorn.actions.incidents import summary_of
-from stallhorn.actions.paging import DEFAULT_LIMIT, page
 from stallhorn.actions.service import Service
 from stallhorn.actions.views import UndeliveredList, UndeliveredView, when
 from stallhorn.engine.inputs import Resend

@@ -7,9 +7,10 @@ from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 from stallhorn.actions.authors import author_name
+from stallhorn.actions.cursors import DEFAULT_LIMIT, page
 from stallhorn.actions.errors import InvalidRequestError, NotFoundError
 from stallhorn.actions.incidents import find_incident
-from stallhorn.actions.paging import DEFAULT_LIMIT, page
+from stallhorn.actions.repair_scope import run_date
 from stallhorn.actions.service import Service
 from stallhorn.actions.views import RepairCommand, UnrepairedDag, UnrepairedList
 from stallhorn.engine.inputs import Dismissed
@@ -20,7 +21,7 @@ from stallhorn.messages.commands import fixes, needs_repair
 from stallhorn.rules.routing import Rules
 
 MAX_RUN_IDS = 100
-# A page ends early at this many, though never within a DAG, whose commands depend on all its runs.
+# A page ends early at this many. A DAG with more gets commands only for its oldest runs.
 PAGE_PROBLEMS = 5000
 
 _last_answer: WeakKeyDictionary[State, tuple[object, UnrepairedList]] = WeakKeyDictionary()
@@ -79,8 +80,17 @@ def _distinct(problems: list[Problem]) -> list[Problem]:
     return [*kept, *mapped.values()]
 
 
+def _of_oldest_runs(problems: list[Problem]) -> list[Problem]:
+    """Whole runs, since a run's command depends on all that failed in it."""
+    if len(problems) <= PAGE_PROBLEMS:
+        return problems
+    run_ids = {each.event.run_id for each in sorted(problems, key=run_date)[:PAGE_PROBLEMS]}
+    return [each for each in problems if each.event.run_id in run_ids]
+
+
 def _dag(state: State, rules: Rules, key: DagKey, problems: list[Problem]) -> UnrepairedDag:
-    events = {each.event.run_id: each.event for each in problems}
+    oldest = _of_oldest_runs(problems)
+    events = {each.event.run_id: each.event for each in oldest}
     commands = [
         RepairCommand(
             fix.command,
@@ -88,10 +98,13 @@ def _dag(state: State, rules: Rules, key: DagKey, problems: list[Problem]) -> Un
             len(fix.run_ids),
             links.run_url(rules, events[fix.run_ids[0]]) if fix.run_ids else links.dag_url(rules, problems[0].event),
         )
-        for fix in fixes(state, rules, problems)
+        for fix in fixes(state, rules, oldest)
     ]
     open_runs = {each.event.run_id for each in problems if not each.outcome and each.event.kind == "failure"}
-    return UnrepairedDag(*key, sum(each.run_count for each in commands), len(open_runs), commands)
+    later_runs = len({each.event.run_id for each in problems}) - len(events)
+    return UnrepairedDag(
+        *key, sum(each.run_count for each in commands) + later_runs, len(open_runs), commands, later_runs
+    )
 
 
 async def dismiss(

@@ -165,13 +165,17 @@ class RepairCommand(Struct):
 
 
 class UnrepairedDag(Struct):
-    """`open_runs` of its `run_count` runs are in an open incident, and cannot be dismissed until that is resolved."""
+    """`open_runs` of its `run_count` runs are in an open incident, and cannot be dismissed until that is resolved.
+
+    `fixes` repair the oldest runs. Commands for `later_runs` more are given once those are repaired.
+    """
 
     airflow: str
     dag_id: str
     run_count: int
     open_runs: int
     fixes: list[RepairCommand]
+    later_runs: int
 
 
 class UnrepairedList(Struct):

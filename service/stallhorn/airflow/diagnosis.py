@@ -23,8 +23,7 @@ async def diagnose(section: AirflowSection) -> str:
 
 async def _check_version(section: AirflowSection) -> None:
     """Asked without credentials, since signing in differs by version."""
-    major = "2" if section.version.startswith("2") else "3"
-    for tried in (major, "3" if major == "2" else "2"):
+    for tried in ("2", "3") if section.major == 2 else ("3", "2"):
         try:
             async with AirflowClient(section.model_copy(update={"version": tried}), signs_in=False) as client:
                 version = await client.version()
@@ -35,7 +34,7 @@ async def _check_version(section: AirflowSection) -> None:
                 # A sign-in may stand in front of it.
                 return
         else:
-            if not version.startswith(f"{major}."):
+            if not version.startswith(f"{section.major}."):
                 raise AirflowError(f"it is Airflow {version}, but the rules say {section.version}: set `version`")
             return
     raise AirflowError("it has no Airflow API at that address: check `url`, with any path prefix, or set `api.url`")

@@ -45,7 +45,7 @@ class Transport:
     def __init__(self, section: AirflowSection, *, signs_in: bool = True) -> None:
         self._api, self._signs_in = section.api, signs_in
         self.url = (section.api and section.api.url) or section.url
-        self.major = 2 if section.version.startswith("2") else 3
+        self.major = section.major
         # How far Airflow's clock is ahead of this one.
         self.clock_offset_s = 0.0
         self._session: aiohttp.ClientSession | None = None

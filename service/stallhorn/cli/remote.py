@@ -41,14 +41,17 @@ def step(name: str) -> str:
     return quote(name, safe="", errors="replace")
 
 
-def _admin_token() -> str:
+def _admin_token(*, is_local: bool) -> str:
     path = token_file(Path(os.environ.get("STALLHORN_DATA_DIR") or DEFAULT_DATA_DIR), "admin")
+    advice = "No admin token: set STALLHORN_ADMIN_TOKEN or STALLHORN_ADMIN_TOKEN_FILE"
     try:
-        token = secret_setting("STALLHORN_ADMIN_TOKEN").split(",")[0].strip() or path.read_text("utf-8-sig").strip()
+        token = secret_setting("STALLHORN_ADMIN_TOKEN").split(",")[0].strip()
+        if not (token or is_local):
+            fail(f"{advice} to that service's. The one in the data folder is sent only to localhost.")
+        token = token or path.read_text("utf-8-sig").strip()
     except (OSError, ValueError):
         fail(
-            f"No admin token: set STALLHORN_ADMIN_TOKEN or STALLHORN_ADMIN_TOKEN_FILE, since {path} cannot be read. "
-            "If the service runs here with --data-dir, set STALLHORN_DATA_DIR."
+            f"{advice}, since {path} cannot be read. If the service runs here with --data-dir, set STALLHORN_DATA_DIR."
         )
     if not token.isprintable():
         fail("The admin token holds a line break or a control character.")
@@ -66,7 +69,7 @@ class Remote:
         if not is_usable:
             fail(f"--url or STALLHORN_URL must look like {DEFAULT_URL}, with no user name or password.")
         self._is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-        self._token = _admin_token()
+        self._token = _admin_token(is_local=self._is_local)
 
     def get(self, path: str, **query: object) -> Any:
         return self.call("GET", path, None, **query)
@@ -120,7 +123,7 @@ class Remote:
             )
 
     def _refusal(self, status: int, body: bytes) -> str:
-        if status in (401, 403):
+        if status == 401:
             return f"{self.url} refused the token. Set STALLHORN_ADMIN_TOKEN to the service's admin token."
         try:
             cause = str(json.loads(body)["error"])

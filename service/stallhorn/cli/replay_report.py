@@ -7,7 +7,7 @@ from heapq import nsmallest
 
 from msgspec import Struct
 
-from stallhorn.actions.replaying import Replay
+from stallhorn.actions.offline.replaying import Replay
 from stallhorn.actions.views import when
 from stallhorn.cli.terminal import clock, count, say, span, table
 from stallhorn.engine.records import Problem

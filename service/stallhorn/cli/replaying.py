@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from stallhorn.actions.replaying import Replay, Sending
+from stallhorn.actions.offline.replaying import Replay, Sending
 from stallhorn.cli import replay_report
 from stallhorn.cli.event_files import BadLine, put_in_order, read_events
 from stallhorn.cli.options import fail

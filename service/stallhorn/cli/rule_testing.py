@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from stallhorn.actions.replaying import Sending
-from stallhorn.actions.rule_tests import Case, CaseFile, Expected, Outcome, run_case
+from stallhorn.actions.offline.replaying import Sending
+from stallhorn.actions.offline.rule_tests import Case, CaseFile, Expected, Outcome, run_case
 from stallhorn.cli.options import fail, rules_or_exit
 from stallhorn.cli.terminal import count, plain, print_json, say, span, table
 from stallhorn.rules.document import Document, RulesError

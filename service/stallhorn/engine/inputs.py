@@ -132,7 +132,6 @@ class RepairAsked(_Input):
 
 class RepairAdvanced(_Input):
     id: str
-    claimed: int
     done: int
     error: str = ""
 

@@ -75,9 +75,8 @@ def advance_repair(context: Context, advanced: RepairAdvanced) -> None:
     repair = context.state.repairs.get(advanced.id)
     if repair is None:
         return
-    repair.claimed = max(repair.claimed, advanced.claimed)
-    context.state.touch(repair)
     if advanced.done > repair.done:
+        context.state.touch(repair)
         repair.done = advanced.done
         if advanced.error:
             repair.errors = (*repair.errors, advanced.error)[-MAX_REPAIR_ERRORS:]

@@ -265,8 +265,7 @@ class Repair(Record, tag=11):
     # The DAGs that are not marked safe to run twice.
     left_out: tuple[str, ...]
     started_at: float
-    # A step is claimed before it is taken, so that a takeover never takes it twice.
-    claimed: int = 0
+    # After a takeover the next step may be taken twice, which reruns nothing twice.
     done: int = 0
     errors: tuple[str, ...] = ()
     wake_at: float = 0.0

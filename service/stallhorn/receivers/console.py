@@ -8,7 +8,7 @@ from textwrap import indent
 from stallhorn.messages.model import Delivery
 from stallhorn.receivers.base import DeliveryError, Receiver
 from stallhorn.receivers.plain import plain_text
-from stallhorn.receivers.text import one_line
+from stallhorn.receivers.text import printable_line
 
 # A full pipe must not stall the event loop, and one thread keeps messages whole and in order.
 _PRINTER = ThreadPoolExecutor(1, "console")
@@ -19,8 +19,8 @@ class ConsoleReceiver(Receiver):
         self._name = name
 
     async def send(self, delivery: Delivery) -> str:
-        person = f" for {one_line(delivery.person, 250)}" if delivery.person else ""
-        nudge = f": {one_line(delivery.nudge, 500)}" if delivery.nudge else ""
+        person = f" for {printable_line(delivery.person, 250)}" if delivery.person else ""
+        nudge = f": {printable_line(delivery.nudge, 500)}" if delivery.nudge else ""
         heading = f"[{self._name}] {delivery.action}{person}, incident {delivery.message.incident}{nudge}"
         text = f"{heading}\n{indent(plain_text(delivery.message), '  ')}\n\n"
         try:

@@ -16,7 +16,7 @@ from stallhorn.receivers.base import DeliveryError
 from stallhorn.receivers.email_html import html_body
 from stallhorn.receivers.follow_ups import FollowUpReceiver, Told
 from stallhorn.receivers.plain import plain_text
-from stallhorn.receivers.text import one_line
+from stallhorn.receivers.text import printable_line
 from stallhorn.rules.receivers import EmailSection, is_address
 
 _SERVICE = "the mail server"
@@ -106,8 +106,10 @@ class EmailReceiver(FollowUpReceiver):
             )
         if isinstance(error, aiosmtplib.SMTPResponseException):
             said = error.message.replace(self._password, "***") if self._password else error.message
-            return DeliveryError(f"{_SERVICE} answered {error.code} {one_line(said, 200)}", permanent=error.code >= 500)
+            return DeliveryError(
+                f"{_SERVICE} answered {error.code} {printable_line(said, 200)}", permanent=error.code >= 500
+            )
         if isinstance(error, OSError):
             return network.network_failure(_SERVICE, error)
         # What is left are the library's own words, such as that the server offers no STARTTLS or AUTH.
-        return DeliveryError(f"{one_line(str(error), 200)} Check `port` and `tls`.", permanent=True)
+        return DeliveryError(f"{printable_line(str(error), 200)} Check `port` and `tls`.", permanent=True)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stallhorn.messages.model import Delivery
 from stallhorn.receivers.base import Receiver
-from stallhorn.receivers.text import cut, one_line, tidy
+from stallhorn.receivers.text import cut, printable_line, tidy
 
 # An incident is told again each time it has grown this many times over.
 GROWTH = 5
@@ -35,7 +35,7 @@ class FollowUpReceiver(Receiver):
         if told.messages and not self._is_news(delivery, told):
             return delivery.receipt
         message = tidy(delivery.message)
-        nudge = one_line(delivery.nudge, 500)
+        nudge = printable_line(delivery.nudge, 500)
         if nudge and nudge not in message.status:
             message = replace(message, status=f"{nudge} · {message.status}" if message.status else nudge)
         if not told.messages:

@@ -12,7 +12,7 @@ from stallhorn.messages.model import Delivery, Message
 from stallhorn.receivers import network
 from stallhorn.receivers.base import DeliveryError, Receiver
 from stallhorn.receivers.pagerduty_keys import dedup_key, title_suffix
-from stallhorn.receivers.text import headline, labelled_facts, one_line, tidy
+from stallhorn.receivers.text import headline, labelled_facts, printable_line, tidy
 from stallhorn.rules.receivers import PagerDutySection
 
 MAX_SUMMARY = 1024
@@ -101,7 +101,7 @@ class PagerDutyReceiver(Receiver):
         if reply.status_code in (401, 403):
             return "check routing_key, and that `url` is for the account's region"
         if reply.status_code == 400:
-            return one_line(reply.text.replace(self._routing_key, "***"), 200)
+            return printable_line(reply.text.replace(self._routing_key, "***"), 200)
         return "the reply could not be read" if reply.is_success else ""
 
 

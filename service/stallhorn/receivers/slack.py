@@ -14,7 +14,7 @@ from stallhorn.receivers.slack_api import SlackApi, socket_url
 from stallhorn.receivers.slack_blocks import NO_PREVIEWS, nudge_text, plain_content, rich_content
 from stallhorn.receivers.slack_errors import SlackRefusal
 from stallhorn.receivers.slack_lookup import PostFinder, metadata
-from stallhorn.receivers.text import one_line, tidy
+from stallhorn.receivers.text import printable_line, tidy
 from stallhorn.rules.receivers import SlackSection
 
 MAX_PEOPLE = 1000
@@ -40,7 +40,7 @@ class SlackReceiver(Receiver):
         self._conversation_ids: dict[str, str] = {}
 
     async def send(self, delivery: Delivery) -> str:
-        delivery = replace(delivery, message=tidy(delivery.message), nudge=one_line(delivery.nudge, 500))
+        delivery = replace(delivery, message=tidy(delivery.message), nudge=printable_line(delivery.nudge, 500))
         posted = _RECEIPT.fullmatch(delivery.receipt) if delivery.action != "open" else None
         if not posted:
             return await self._post(delivery, delivery.key)
@@ -68,7 +68,9 @@ class SlackReceiver(Receiver):
             found.append("direct messages need the scope users:read.email")
         if not {"channels:history", "groups:history"} & set(scopes):
             found.append("without a history scope, a post whose reply is lost may appear twice")
-        return one_line("; ".join([*found, f"only a test message can prove that it may post in {self._channel}"]), 500)
+        return printable_line(
+            "; ".join([*found, f"only a test message can prove that it may post in {self._channel}"]), 500
+        )
 
     async def close(self) -> None:
         await self._api.close()
@@ -128,7 +130,7 @@ class SlackReceiver(Receiver):
             await self._api.write("chat.postMessage", text=text, **reply)
 
     async def _user_id(self, address: str) -> str:
-        address = one_line(address, 320).lower()
+        address = printable_line(address, 320).lower()
         if address not in self._user_ids:
             found = await self._api.read("users.lookupByEmail", email=address)
             if len(self._user_ids) >= MAX_PEOPLE:
@@ -141,5 +143,5 @@ class SlackReceiver(Receiver):
 
 
 def _for_the_channel(delivery: Delivery) -> Delivery:
-    note = f"Meant for {one_line(delivery.person, 250)}, who could not be reached by direct message."
+    note = f"Meant for {printable_line(delivery.person, 250)}, who could not be reached by direct message."
     return replace(delivery, message=replace(delivery.message, notes=(note, *delivery.message.notes)))

@@ -20,7 +20,7 @@ def cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def one_line(text: str, limit: int) -> str:
+def printable_line(text: str, limit: int) -> str:
     return cut(" ".join(_UNSHOWABLE.sub("", text.replace("\r", " ")).split()), limit)
 
 
@@ -51,22 +51,24 @@ def tidy(message: Message) -> Message:
     """The message with every field bounded, printable and on as many lines as it should be, and only web links."""
     shown = replace(
         message,
-        title=one_line(message.title, 500) or "Airflow alert",
-        status=one_line(message.status, 500),
-        facts=tuple((one_line(label, 50), one_line(value, 300)) for label, value in message.facts[:12]),
+        title=printable_line(message.title, 500) or "Airflow alert",
+        status=printable_line(message.status, 500),
+        facts=tuple((printable_line(label, 50), printable_line(value, 300)) for label, value in message.facts[:12]),
         error=cut(_paragraphs(message.error), 4000),
         log_tail=_paragraphs(message.log_tail)[-4000:],
         links=tuple(
-            Link(one_line(link.label, 70) or "Link", url) for link in message.links[:8] if (url := _web_url(link.url))
+            Link(printable_line(link.label, 70) or "Link", url)
+            for link in message.links[:8]
+            if (url := _web_url(link.url))
         ),
         lines=tuple(
-            Line(one_line(line.text, 300), _web_url(line.url), line.failing) for line in message.lines[:MAX_LINES]
+            Line(printable_line(line.text, 300), _web_url(line.url), line.failing) for line in message.lines[:MAX_LINES]
         ),
         unlisted=message.unlisted + len(message.lines[MAX_LINES:]),
         notes=tuple(cut(text, 1000) for note in message.notes[:10] if (text := _paragraphs(note))),
-        owners=tuple(one_line(owner, 100) for owner in message.owners[:10]),
-        airflow=one_line(message.airflow, 250),
-        dags=tuple(one_line(dag, 250) for dag in message.dags[:200]),
+        owners=tuple(printable_line(owner, 100) for owner in message.owners[:10]),
+        airflow=printable_line(message.airflow, 250),
+        dags=tuple(printable_line(dag, 250) for dag in message.dags[:200]),
     )
     whole = [command for command in message.commands if len(command) <= MAX_COMMAND and not _UNSHOWABLE.search(command)]
     return keep_commands(shown, tuple(whole[:MAX_COMMANDS]))

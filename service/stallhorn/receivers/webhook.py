@@ -12,7 +12,7 @@ from stallhorn.messages.model import Delivery
 from stallhorn.receivers import network
 from stallhorn.receivers.follow_ups import FollowUpReceiver, Told
 from stallhorn.receivers.plain import plain_text
-from stallhorn.receivers.text import one_line
+from stallhorn.receivers.text import printable_line
 from stallhorn.rules.receivers import WebhookSection, webhook_key
 
 _SERVICE = "the webhook's endpoint"
@@ -38,7 +38,7 @@ class WebhookReceiver(FollowUpReceiver):
             "key": delivery.key,
             "version": delivery.version,
             "facts": dict(message.facts),
-            "person": one_line(delivery.person, 320),
+            "person": printable_line(delivery.person, 320),
             "text": plain_text(message),
         }
         body = msgspec.json.encode({"type": f"incident.{change}", "timestamp": datetime.now(UTC), "data": data})

@@ -103,6 +103,10 @@ class AirflowSection(Section):
     repair: RepairSection | None = None
     """Repair is off without this."""
 
+    @property
+    def major(self) -> int:
+        return 2 if self.version.startswith("2") else 3
+
     @model_validator(mode="after")
     def _has_the_api_it_needs(self) -> Self:
         if not self.api and (needs := self.model_fields_set & {"watch", "repair"}):

@@ -77,7 +77,10 @@ class _Server:
             )
 
     def last_words(self) -> str:
-        return " ".join(self._output.read_text(errors="replace").splitlines()[-3:])
+        try:
+            return " ".join(self._output.read_text(errors="replace").splitlines()[-3:])
+        except OSError as error:
+            return f"its output cannot be read ({error.strerror})"
 
     async def listening(self) -> None:
         while not (self._folder / _SOCKET).exists():
@@ -90,7 +93,10 @@ class _Server:
             await asyncio.sleep(0.5)
             if (code := self.process.poll()) is not None:
                 log.error("the embedded Redis stopped, and is being started again", code=code, said=self.last_words())
-                self.start()
+                try:
+                    self.start()
+                except (OSError, subprocess.SubprocessError) as error:
+                    log.error("the embedded Redis could not be started, and will be tried again", cause=str(error))
 
 
 async def _lock(descriptor: int, folder: Path, wait_s: float) -> None:

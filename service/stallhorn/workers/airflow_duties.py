@@ -16,12 +16,15 @@ from stallhorn.rules.airflows import AirflowSection
 from stallhorn.workers import repairing
 from stallhorn.workers.watcher.answers import answer
 from stallhorn.workers.watcher.polling import Poller
+from stallhorn.workers.watcher.unwatched import close_unwatched
 from stallhorn.workers.watcher.watch import Watch
 
 log = structlog.get_logger()
 
 LOOK_EVERY_S = 0.25
 PAUSE_AFTER_FAULT_S = 5.0
+# What a stopped watcher reported last may be decided only after the rules have changed.
+SWEEP_EVERY_S = 60.0
 MAX_OPEN_QUESTIONS = 1000
 
 Work = Callable[[], Coroutine[Any, Any, None]]
@@ -82,18 +85,22 @@ class Attendant:
 
 class Duties:
     def __init__(self, service: Service) -> None:
-        self._service, self._repairs = service, Jobs()
+        self._service, self._jobs = service, Jobs()
         self._attendants: dict[str, Attendant] = {}
         self._rules: object = None
+        self._sweep_at = 0.0
 
     async def keep_up(self) -> None:
         service = self._service
         if service.rules is not self._rules:
             await self._follow_rules()
+        if service.now() >= self._sweep_at:
+            self._sweep_at = service.now() + SWEEP_EVERY_S
+            self._jobs.ensure("sweep", partial(close_unwatched, service))
         for attendant in self._attendants.values():
             attendant.keep_watching()
         for repair_id in repairing.unfinished(service):
-            self._repairs.ensure(repair_id, partial(repairing.carry_out, service, repair_id, self._client))
+            self._jobs.ensure(repair_id, partial(repairing.carry_out, service, repair_id, self._client))
 
     def _client(self, airflow: str) -> AirflowClient | None:
         return self._attendants[airflow].client if airflow in self._attendants else None
@@ -105,14 +112,14 @@ class Duties:
         for name, section in rules.file.airflows.items():
             if section.api and name not in self._attendants:
                 self._attendants[name] = Attendant(self._service, name, section)
-        self._rules = rules
+        self._rules, self._sweep_at = rules, 0.0
 
     def take(self, question: Question) -> None:
         if attendant := self._attendants.get(question.event.airflow or ""):
             attendant.take(question)
 
     async def stop(self) -> None:
-        await asyncio.gather(self._repairs.stop(), *(each.stop() for each in self._attendants.values()))
+        await asyncio.gather(self._jobs.stop(), *(each.stop() for each in self._attendants.values()))
 
 
 async def run(service: Service, questions: asyncio.Queue[Question]) -> None:

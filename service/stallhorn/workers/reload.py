@@ -8,6 +8,8 @@ import structlog
 
 from stallhorn import metrics
 from stallhorn.actions.service import Service
+from stallhorn.events.intake import masked
+from stallhorn.rules.document import RulesError
 from stallhorn.rules.loading import load_rules
 from stallhorn.workers.directory import Directory
 
@@ -48,10 +50,13 @@ async def _reload(service: Service, directory: Directory, path: Path) -> bool:
         directory.use(rules)
     except Exception as error:
         # Whatever is wrong with the new rules, it must not stop the pages.
-        if str(error) != service.rules_error:
-            service.rules_error = str(error)
+        # The cause goes into Redis and messages, and only a `RulesError` is written to hold no secret.
+        is_mistake = isinstance(error, RulesError)
+        cause = masked(str(error)) if is_mistake else f"the rules could not be loaded ({type(error).__name__})"
+        if cause != service.rules_error:
+            service.rules_error = cause
             metrics.RULES_RELOADS.labels("refused").inc()
-            log.error("the rules file has a mistake, so the old rules stay in force", cause=str(error))
+            log.error("the rules file has a mistake, so the old rules stay in force", cause=cause)
         return False
     service.rules, service.rules_error = rules, ""
     metrics.RULES_RELOADS.labels("loaded").inc()

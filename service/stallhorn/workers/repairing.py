@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
+from stallhorn import metrics
 from stallhorn.actions.repair_scope import repair_settings
 from stallhorn.actions.service import Service
 from stallhorn.airflow.client import AirflowClient
@@ -18,7 +19,7 @@ from stallhorn.events.intake import masked
 log = structlog.get_logger()
 
 RETRY_S = 5.0
-# After an outage this long, no one expects the repair any more.
+# After an outage this long, of Airflow or of Stallhorn, no one expects the repair any more.
 GIVE_UP_AFTER_S = 900.0
 
 ClientOf = Callable[[str], AirflowClient | None]
@@ -29,26 +30,35 @@ def unfinished(service: Service) -> list[str]:
 
 
 async def carry_out(service: Service, repair_id: str, client_of: ClientOf) -> None:
-    """A step that an earlier leader claimed and did not finish is taken again: `rerun` skips what has been done."""
-    answered_at = service.now()
+    """A step that an earlier leader took and did not record is taken again: `rerun` skips what has been done."""
+    answered_at, worked_s = service.now(), 0.0
     while (repair := service.state.repairs.get(repair_id)) and (number := repair.done) < len(repair.steps):
-        step, cause = repair.steps[number], ""
-        if repair.claimed <= number:
-            await service.record(RepairAdvanced(repair_id, number + 1, number))
+        step, cause, began_at = repair.steps[number], "", service.now()
+        settings = repair_settings(service.rules, step.airflow)
+        pace = settings.pace if settings else 0.0
+        # The time that Airflow takes over its answers does not count against a long repair.
+        give_up_at = repair.started_at + GIVE_UP_AFTER_S + pace * len(repair.steps) + worked_s
         try:
-            await _take(service, repair, step, client_of)
-            answered_at = service.now()
+            if began_at > give_up_at:
+                cause = "not rerun, since the repair was confirmed too long ago: plan again"
+            else:
+                await _take(service, repair, step, client_of)
+                answered_at = service.now()
+                worked_s += answered_at - began_at
         except AirflowError as error:
-            if error.is_outage and service.now() < answered_at + GIVE_UP_AFTER_S:
+            if error.is_outage and service.now() + RETRY_S < min(answered_at + GIVE_UP_AFTER_S, give_up_at):
                 await asyncio.sleep(RETRY_S)
                 continue
-            cause = masked(f"{step.dag_id} {step.run_id}".strip() + f": {error}")
+            cause = str(error)
+        except Exception as fault:
+            metrics.FAULTS.inc()
+            log.exception("a step of a repair failed", repair=repair_id)
+            cause = f"a fault in Stallhorn ({type(fault).__name__})"
+        cause = cause and masked(f"{step.dag_id} {step.run_id}".strip() + f": {cause}")
         log.info("repair step", repair=repair_id, by=repair.author, dag=step.dag_id, run=step.run_id, error=cause)
-        is_last = number + 1 == len(repair.steps)
-        if (settings := repair_settings(service.rules, step.airflow)) and not (cause or is_last):
-            await asyncio.sleep(settings.pace)
-        # This also claims the next step. Only a leader gets that decided, so one that has lost the lease stops here.
-        await service.record(RepairAdvanced(repair_id, number + (1 if is_last else 2), number + 1, cause))
+        if not cause and number + 1 < len(repair.steps):
+            await asyncio.sleep(pace)
+        await service.record(RepairAdvanced(repair_id, number + 1, cause))
 
 
 async def _take(service: Service, repair: Repair, step: RepairStep, client_of: ClientOf) -> None:

@@ -9,7 +9,7 @@ from stallhorn.cli.options import AsJson, Config, fail, rules_or_exit
 from stallhorn.cli.terminal import count, plain, print_json, say, table
 
 if TYPE_CHECKING:
-    from stallhorn.actions.coverage import DagCoverage
+    from stallhorn.actions.offline.coverage import DagCoverage
 
 
 def register(app: typer.Typer) -> None:
@@ -26,7 +26,7 @@ def coverage(
 
     import msgspec
 
-    from stallhorn.actions.coverage import coverage_of
+    from stallhorn.actions.offline.coverage import coverage_of
     from stallhorn.airflow.errors import AirflowError
 
     # Receivers' secrets are not needed.

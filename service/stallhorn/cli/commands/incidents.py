@@ -117,7 +117,7 @@ def _show_repair(incident_id: str, unrepaired: dict[str, Any]) -> None:
         heading("To repair it")
     for fix in fixes[:MAX_COMMANDS]:
         say(f"  {fix['command'] or 'Open the run and press Clear: ' + (fix['url'] or ', '.join(fix['run_ids']))}")
-    if unrepaired["next"] or fixes[MAX_COMMANDS:]:
+    if unrepaired["next"] or fixes[MAX_COMMANDS:] or any(dag["later_runs"] for dag in unrepaired["dags"]):
         say(f"  … for the rest: stallhorn unrepaired --incident {incident_id}")
 
 

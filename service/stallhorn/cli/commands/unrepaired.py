@@ -48,6 +48,8 @@ def _show(dag: dict[str, Any]) -> None:
     say(f"# {dag['dag_id']} in {dag['airflow']}: {count(dag['run_count'], 'run')}{still_open}", color="cyan")
     for fix in dag["fixes"]:
         say(fix["command"] or f"# Open the run and press Clear: {fix['url'] or ', '.join(fix['run_ids'])}")
+    if dag["later_runs"]:
+        say(f"# These are for the oldest runs. Commands for {dag['later_runs']:,} more follow once those are repaired.")
     say()
 
 

@@ -9,13 +9,13 @@ from typing import Annotated, Any, TypeVar, get_type_hints
 import msgspec
 import structlog
 from aiohttp import web
-from aiohttp.http_exceptions import HttpProcessingError
 from msgspec import Meta, Struct
 
-from stallhorn.actions.errors import InvalidRequestError, NotFoundError, RefusedError
-from stallhorn.actions.paging import DEFAULT_LIMIT, MAX_LIMIT
+from stallhorn.actions.cursors import DEFAULT_LIMIT, MAX_LIMIT
+from stallhorn.actions.errors import InvalidRequestError, NotAllowedError, NotFoundError, RefusedError
 from stallhorn.events.intake import MAX_BODY_BYTES
 from stallhorn.store.errors import StoreUnavailableError
+from stallhorn.web.body import CUT_SHORT, read_body
 from stallhorn.web.context import SERVICE, TOKENS, json_response, refusal
 
 log = structlog.get_logger()
@@ -56,6 +56,10 @@ class Endpoint:
             answer = await self.function(service, **arguments)
         except web.HTTPRequestEntityTooLarge:
             return refusal(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
+        except web.HTTPBadRequest:
+            return refusal(400, CUT_SHORT)
+        except NotAllowedError as error:
+            return refusal(403, str(error))
         except RefusedError as error:
             return refusal(404 if isinstance(error, NotFoundError) else 400, str(error))
         except StoreUnavailableError as error:
@@ -75,10 +79,8 @@ class Endpoint:
                 raise InvalidRequestError(f"query: {_worded(error)}") from None
         if self.body:
             try:
-                written = (await request.read()).decode("utf-8-sig").strip()
+                written = (await read_body(request, MAX_BODY_BYTES)).decode("utf-8-sig").strip()
                 arguments["body"] = msgspec.json.decode("{}" if written in ("", "null") else written, type=self.body)
-            except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-                raise InvalidRequestError("the body is cut short, or does not match its Content-Encoding") from None
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 raise InvalidRequestError(f"body: {_worded(error)}") from None
         return arguments

@@ -10,6 +10,7 @@ from stallhorn.actions.history import History, read_history
 from stallhorn.actions.incidents import find_incident
 from stallhorn.actions.made_up import made_up_event
 from stallhorn.actions.service import Service
+from stallhorn.actions.silencing import silences_in_force
 from stallhorn.actions.views import ExplanationList, when
 from stallhorn.events.model import Kind
 from stallhorn.web.api.endpoint import Endpoints, Query, Word
@@ -51,7 +52,7 @@ async def explain_past(service: Service, query: PastQuery) -> ExplanationList:
 async def explain_made_up(service: Service, body: MadeUp) -> ExplanationList:
     """Say who would be told of a made-up event, under the rules and silences in force. Nothing is sent."""
     now = service.now()
-    silences = [each for each in service.state.silences.values() if each.ends_at > now]
+    silences = silences_in_force(service.state, now)
     return explaining.explain_made_up(service.rules, made_up_event(service.rules, body.event, when(now)), silences)
 
 

@@ -21,7 +21,7 @@ _REFERENCE = "#/components/schemas/{name}"
 _REFUSALS = {
     400: "The request is wrong, and `error` says how.",
     401: "The token is missing or wrong.",
-    403: "The token is an ingest token.",
+    403: "The token is an ingest token, or the rules do not let it repair.",
     404: "What it names does not exist.",
     413: f"The body is over {MAX_BODY_BYTES >> 20} MiB, or holds over {MAX_BATCH} events.",
     503: "Redis is away or full, or the state is being loaded. Try again after `Retry-After` seconds.",

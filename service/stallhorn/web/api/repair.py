@@ -8,13 +8,11 @@ from stallhorn.actions import repair
 from stallhorn.actions.errors import NotFoundError
 from stallhorn.actions.incidents import find_incident
 from stallhorn.actions.repair import Plan, Progress
+from stallhorn.actions.repair_scope import ADMIN
 from stallhorn.actions.service import Service
 from stallhorn.web.api.endpoint import Authored, Endpoints, Word
 
 endpoints = Endpoints()
-
-# What `repair.who` calls the admin token. `author` is only a label, and grants nothing.
-WHO = "admin"
 
 OnlyNotification = Annotated[Word, Meta(description="Only the problems in this notification.")]
 
@@ -38,13 +36,13 @@ class RepairStarted(Struct):
 @endpoints.on("POST", "/v1/incidents/{id}/repair/plan")
 async def plan_repair(service: Service, id: str, body: PlanAsked) -> Plan:
     """Show what a repair would rerun, from Airflow's dry run, and change nothing."""
-    return await repair.plan_repair(service, id, WHO, body.notification)
+    return await repair.plan_repair(service, id, ADMIN, body.notification)
 
 
 @endpoints.on("POST", "/v1/incidents/{id}/repair")
 async def confirm_repair(service: Service, id: str, body: Confirmation) -> RepairStarted:
     """Start the repair that a plan showed. Doing so twice repairs once."""
-    return RepairStarted(*await repair.confirm_repair(service, id, body.plan, WHO, body.author, body.notification))
+    return RepairStarted(*await repair.confirm_repair(service, id, body.plan, ADMIN, body.author, body.notification))
 
 
 @endpoints.on("GET", "/v1/incidents/{id}/repair")

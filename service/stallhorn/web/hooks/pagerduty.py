@@ -16,8 +16,8 @@ from stallhorn.receivers.pagerduty_keys import key_in_title
 from stallhorn.rules.receivers import PagerDutySection
 from stallhorn.rules.routing import Rules
 from stallhorn.store.errors import StoreUnavailableError
+from stallhorn.web.body import read_body
 from stallhorn.web.context import SERVICE, json_response, refusal
-from stallhorn.web.hooks.body import raw_body
 
 log = structlog.get_logger()
 
@@ -50,7 +50,7 @@ class _Webhook(Struct):
 
 async def post(request: web.Request) -> web.Response:
     """Whatever is signed gets 2xx or 503, since a few 4xx in a row switch the subscription off."""
-    service, body = request.app[SERVICE], await raw_body(request)
+    service, body = request.app[SERVICE], await read_body(request)
     signers = _signers(service.rules, body, request.headers.get("X-PagerDuty-Signature", ""))
     if not signers:
         return json_response({"error": "the signature matches no receiver's webhook_secret"}, 401)

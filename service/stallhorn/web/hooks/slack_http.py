@@ -6,8 +6,8 @@ from aiohttp import web
 
 from stallhorn.actions.service import Service
 from stallhorn.rules.receivers import SlackSection
+from stallhorn.web.body import read_body
 from stallhorn.web.context import json_response
-from stallhorn.web.hooks.body import raw_body
 from stallhorn.web.hooks.slack_presses import App, Presses
 
 
@@ -16,7 +16,7 @@ class SlackHook:
         self._service, self._presses = service, presses
 
     async def post(self, request: web.Request) -> web.Response:
-        body = await raw_body(request)
+        body = await read_body(request)
         if not (app := self._signer(request, body)):
             cause = "the signature matches no receiver's signing_secret, or is more than five minutes old"
             return json_response({"error": cause}, 401)

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from stallhorn.actions import repair, responding
 from stallhorn.actions.errors import InvalidRequestError, NotFoundError, RefusedError
-from stallhorn.actions.quieting import silence_incident
+from stallhorn.actions.incident_silences import silence_incident
 from stallhorn.actions.service import Service
 from stallhorn.engine.records import Notification
 from stallhorn.receivers.base import DeliveryError

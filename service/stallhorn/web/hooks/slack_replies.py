@@ -11,7 +11,7 @@ from stallhorn.messages.wording import clock, count
 from stallhorn.receivers import network
 from stallhorn.receivers.base import DeliveryError
 from stallhorn.receivers.slack_blocks import confirmation_buttons, notice_content
-from stallhorn.receivers.text import one_line
+from stallhorn.receivers.text import printable_line
 from stallhorn.rules.receivers import SlackSection
 
 Reply = dict[str, Any]
@@ -24,15 +24,15 @@ _PRIVATE = {"response_type": "ephemeral", "replace_original": False}
 
 
 def notice(text: str) -> Reply:
-    return notice_content([one_line(text, 2000)]) | _PRIVATE
+    return notice_content([printable_line(text, 2000)]) | _PRIVATE
 
 
 def plan_shown(plan: Plan) -> Reply:
-    summary = one_line(plan.summary, 2900)
+    summary = printable_line(plan.summary, 2900)
     if not plan.id:
         return notice(summary)
     runs = [each for each in plan.runs if each.does_something]
-    listed = [one_line(f"• {each.dag_id} {_what(each)}", 280) for each in runs[:LISTED_RUNS]]
+    listed = [printable_line(f"• {each.dag_id} {_what(each)}", 280) for each in runs[:LISTED_RUNS]]
     if runs[LISTED_RUNS:]:
         listed.append(f"and {count(len(runs) - LISTED_RUNS, 'more run')}")
     return notice_content([summary, "\n".join(listed)], confirmation_buttons(plan.notification, plan.id)) | _PRIVATE

@@ -6,8 +6,8 @@ from aiohttp import web
 
 from stallhorn.actions import responding
 from stallhorn.actions.errors import InvalidRequestError
+from stallhorn.actions.incident_silences import silence_incident
 from stallhorn.actions.incidents import IncidentFilter, list_incidents, show_incident
-from stallhorn.actions.quieting import silence_incident
 from stallhorn.actions.repair import progress_of
 from stallhorn.actions.repair_scope import is_repairable, may_repair
 from stallhorn.actions.unrepaired import list_unrepaired

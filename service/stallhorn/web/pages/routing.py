@@ -6,11 +6,10 @@ from urllib.parse import parse_qsl
 
 import structlog
 from aiohttp import web
-from aiohttp.http_exceptions import HttpProcessingError
 
-from stallhorn.actions.errors import InvalidRequestError, NotFoundError, RefusedError
-from stallhorn.actions.repair import NotAllowedError
+from stallhorn.actions.errors import InvalidRequestError, NotAllowedError, NotFoundError, RefusedError
 from stallhorn.store.errors import StoreUnavailableError
+from stallhorn.web.body import read_body
 from stallhorn.web.pages import forgery
 from stallhorn.web.pages.visit import Visit
 
@@ -74,9 +73,9 @@ def _to_sign_in(visit: Visit) -> web.Response:
 
 async def _read_form(request: web.Request) -> dict[str, str]:
     try:
-        body = await request.clone(client_max_size=MAX_FORM_BYTES).read()
+        body = await read_body(request, MAX_FORM_BYTES)
     except web.HTTPRequestEntityTooLarge:
         raise InvalidRequestError(f"the form is larger than {MAX_FORM_BYTES >> 10} KiB") from None
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+    except web.HTTPBadRequest:
         raise InvalidRequestError("the form was cut short") from None
     return {name: value.strip() for name, value in parse_qsl(body.decode(errors="replace"))}

@@ -5,6 +5,7 @@ from aiohttp import web
 from stallhorn.actions import explaining
 from stallhorn.actions.errors import InvalidRequestError
 from stallhorn.actions.made_up import made_up_event
+from stallhorn.actions.silencing import silences_in_force
 from stallhorn.actions.views import ExplanationList, when
 from stallhorn.rules.match import KINDS
 from stallhorn.web.pages.formats import split_names
@@ -27,7 +28,7 @@ def _explained(visit: Visit) -> ExplanationList:
     written: dict[str, object] = {name: visit.asked(name) for name in _SINGLE}
     for name in ("owners", "tags"):
         written[name] = split_names(visit.asked(name))
-    silences = [each for each in state.silences.values() if each.ends_at > now]
+    silences = silences_in_force(state, now)
     return explaining.explain_made_up(rules, made_up_event(rules, written, when(now)), silences)
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from stallhorn.actions.repair_scope import ADMIN
 from stallhorn.web.context import SERVICE, TOKENS
 
 COOKIE = "stallhorn_session"
 LASTS_S = 14 * 86400
-ADMIN = "admin"
 
 
 class Visitor(NamedTuple):
@@ -47,11 +47,15 @@ def read_session(cookie: str, tokens: list[str], now: float) -> Visitor | None:
 def visitor_of(request: web.Request) -> Visitor | None:
     service, tokens = request.app[SERVICE], request.app[TOKENS]
     if name := _named_by_proxy(request):
-        return Visitor(name, name)
+        # That name stands for the token, in the rules and on the record.
+        who = f"{name} (proxy)" if name == ADMIN else name
+        return Visitor(who, who)
     bearer = tokens.authorize(request.headers.get("Authorization", ""), service.rules)
     if bearer and bearer.is_admin:
         return Visitor(ADMIN, ADMIN)
-    return read_session(request.cookies.get(COOKIE, ""), tokens.admin, service.now())
+    # A token that also posts events is known to every worker, so it signs nothing.
+    signers = [each for each in tokens.admin if (own := tokens.bearer_of(each, service.rules)) and own.is_admin]
+    return read_session(request.cookies.get(COOKIE, ""), signers, service.now())
 
 
 def _named_by_proxy(request: web.Request) -> str:

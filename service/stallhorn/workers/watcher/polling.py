@@ -23,6 +23,8 @@ from stallhorn.workers.watcher.watch import Patience, Watch
 
 log = structlog.get_logger()
 
+# With the Airflow's name, what the trouble of a failing check is about.
+WATCHING = "watching "
 _REACHING = "reaching it"
 
 
@@ -92,7 +94,7 @@ class Poller:
 
     async def _report_blind_spots(self, causes: dict[str, str]) -> None:
         watch = self._watch
-        about = f"watching {watch.name}"
+        about = WATCHING + watch.name
         known = watch.service.state.latest("trouble", Event("trouble", "", "", "", about=about))
         is_standing = known is not None and known.outcome in ("", "resolved")
         if bool(causes) != is_standing:

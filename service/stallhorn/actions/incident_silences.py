@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from stallhorn.actions.errors import InvalidRequestError, NotFoundError
-from stallhorn.actions.incidents import find_incident
+from stallhorn.actions.errors import InvalidRequestError
+from stallhorn.actions.incidents import find_problems
 from stallhorn.actions.matchers import MAX_MATCH_BYTES
 from stallhorn.actions.service import Service
 from stallhorn.actions.silencing import create_silence
@@ -39,12 +39,7 @@ async def silence_incident(
     service: Service, incident_id: str, duration: str, author: str, notification: str = ""
 ) -> list[SilenceView]:
     """With a `notification`, only its problems. It takes more than one silence only if the names do not fit in one."""
-    state = service.state
-    incident = find_incident(state, incident_id)
-    if notification and notification not in incident.notifications:
-        raise NotFoundError(f"incident {incident_id} has no notification {notification[:100]!r}")
-    problems = state.covered_by(state.notifications[notification]) if notification else state.problems_of(incident)
-    matches = matches_for(problems)
+    matches = matches_for(find_problems(service.state, incident_id, notification))
     if not matches:
         raise InvalidRequestError("nothing here can be silenced: it is over, or it is a trouble of Stallhorn's own")
     comment = f"From incident {incident_id}"

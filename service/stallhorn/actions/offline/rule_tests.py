@@ -10,7 +10,7 @@ from stallhorn.actions.errors import InvalidRequestError
 from stallhorn.actions.explaining import explain_problem
 from stallhorn.actions.made_up import as_input, made_up_event
 from stallhorn.actions.matchers import checked_match
-from stallhorn.actions.replaying import RUN_ON_S, Replay, Sending
+from stallhorn.actions.offline.replaying import RUN_ON_S, Replay, Sending
 from stallhorn.actions.views import Explanation
 from stallhorn.engine.inputs import Acted, Input, Silenced
 from stallhorn.events.identity import moment

@@ -1,0 +1,1 @@
+"""What needs only the rules and a file or an Airflow, and no running service."""

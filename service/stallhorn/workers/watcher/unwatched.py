@@ -1,0 +1,26 @@
+"""Closes what the watcher reported of an Airflow that it watches no more, since no poll ever will."""
+
+from typing import Any
+
+from stallhorn.actions.service import Service
+from stallhorn.engine.inputs import Findings, Trouble
+from stallhorn.events.model import FINDING_KINDS
+from stallhorn.workers.watcher.polling import WATCHING
+
+
+async def close_unwatched(service: Service) -> None:
+    watched = {name for name, section in service.rules.file.airflows.items() if section.api}
+    findings: set[tuple[str, Any]] = set()
+    troubles: set[str] = set()
+    for problem in service.state.problems.values():
+        event = problem.event
+        if problem.outcome not in ("", "resolved"):
+            continue
+        if event.kind in FINDING_KINDS and event.airflow not in watched:
+            findings.add((event.airflow or "", event.kind))
+        elif event.kind == "trouble" and event.about and event.about.startswith(WATCHING):
+            troubles.add(event.about)
+    for airflow, kind in sorted(findings):
+        await service.record(Findings(airflow, kind, []))
+    for about in sorted(troubles - {WATCHING + name for name in watched}):
+        await service.record(Trouble(about))
