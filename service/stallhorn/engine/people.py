@@ -79,6 +79,7 @@ def advance_repair(context: Context, advanced: RepairAdvanced) -> None:
         context.state.touch(repair)
         repair.done = advanced.done
         if advanced.error:
+            repair.failed += 1
             repair.errors = (*repair.errors, advanced.error)[-MAX_REPAIR_ERRORS:]
         if incident := context.state.incidents.get(repair.incident):
             _refresh(context, incident)

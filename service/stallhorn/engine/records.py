@@ -267,6 +267,8 @@ class Repair(Record, tag=11):
     started_at: float
     # After a takeover the next step may be taken twice, which reruns nothing twice.
     done: int = 0
+    # How many steps failed, and the latest of their errors.
+    failed: int = 0
     errors: tuple[str, ...] = ()
     wake_at: float = 0.0
 

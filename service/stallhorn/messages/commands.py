@@ -68,10 +68,12 @@ def _stretches(state: State, rules: Rules, dag: DagKey, runs: dict[str, list[Eve
         else:
             yield [run_id]
     if len(dated) > 1:
+        first, last = min(date for date, _ in dated), max(date for date, _ in dated)
         for run in state.runs_of(dag):
-            others = () if run.key[2] in runs else state.problems_in_run(run.key).values()
-            if run.logical_date and any(each.event.kind == "failure" and not each.is_repaired for each in others):
-                dated.append((run.logical_date, None))
+            if run.logical_date and first <= run.logical_date <= last and run.key[2] not in runs:
+                others = state.problems_in_run(run.key).values()
+                if any(each.event.kind == "failure" and not each.is_repaired for each in others):
+                    dated.append((run.logical_date, None))
     for is_ours, stretch in groupby(sorted(dated, key=lambda each: each[0]), key=lambda each: each[1] is not None):
         if is_ours:
             yield [run_id for _, run_id in stretch if run_id]

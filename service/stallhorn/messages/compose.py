@@ -189,9 +189,9 @@ def _notes(state: State, rules: Rules, incident: Incident, lead: Problem) -> Ite
     if event.kind != "trouble" and event.airflow not in rules.file.airflows:
         yield f"There are no links, since the rules have no Airflow named {event.airflow}."
     if repair := max((r for r in state.repairs.values() if r.incident == incident.id), key=_started, default=None):
-        errors = f", {len(repair.errors)} with errors" if repair.errors else ""
+        errors = f", and {repair.failed:,} could not be" if repair.failed else ""
         runs = wording.count(len(repair.steps), "run")
-        yield f"Repair by {repair.author}: {repair.done:,} of {runs} started{errors}."
+        yield f"Repair by {repair.author}: {repair.done - repair.failed:,} of {runs} started{errors}."
 
 
 def _started(repair: Repair) -> float:
