@@ -1,4 +1,4 @@
-"""Causes that look alike and must stay apart, a lost node, a host that fails twice, and an error that keeps changing."""
+"""Causes that look alike, a lost node, a host that fails twice, and an error that keeps changing."""
 
 import random
 
@@ -25,8 +25,8 @@ def events():
 
     def down(host):
         return lambda: (
-            f"ConnectionError: HTTPSConnectionPool(host='{host}.example.com', port=443): Max retries exceeded with url: "
-            f"/v1/export?since={chance.randrange(10**9)} (Caused by NewConnectionError('<urllib3.connection."
+            f"ConnectionError: HTTPSConnectionPool(host='{host}.example.com', port=443): Max retries exceeded with "
+            f"url: /v1/export?since={chance.randrange(10**9)} (Caused by NewConnectionError('<urllib3.connection."
             f"HTTPSConnection object at {chance.getrandbits(48):#x}>: Failed to establish a new connection'))"
         )
 

@@ -32,7 +32,7 @@ def chromium():
 
 @contextmanager
 def new_page(browser, **options):
-    """A page with cookies of its own. `options` go to `new_context`, and `page.blocked` lists the URLs it was refused."""
+    """A page with cookies of its own. `options` go to `new_context`, and `page.blocked` lists refused URLs."""
 
     def refuse(route):
         page.blocked.append(route.request.url)

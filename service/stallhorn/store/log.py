@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from stallhorn.engine.inputs import Events, Input
@@ -14,6 +15,8 @@ from stallhorn.store.errors import StoreUnavailableError
 # Lua can hand Redis some thousands of arguments at a time.
 MAX_APPEND = 2000
 _PAGE = 100
+_KEPT_BATCHES = 8
+_KIND = attrgetter("kind")
 
 
 def order_of(entry_id: str) -> tuple[int, int]:
@@ -30,34 +33,44 @@ class Entry(NamedTuple):
     packed: bytes
     skipped: bytes
     event_count: int
+    unpacked: Input | None
 
     def input(self) -> Input:
-        happened = unpack_input(self.packed)
+        happened = self.unpacked or unpack_input(self.packed)
         if self.skipped and isinstance(happened, Events):
             duplicates = set(map(int, self.skipped.split(b",")))
             happened.events = [event for index, event in enumerate(happened.events) if index not in duplicates]
         return happened
 
 
-def _entries(raw: list[Any]) -> list[Entry]:
-    return [Entry(each.decode(), fields[b"input"], fields[b"skip"], int(fields[b"events"])) for each, fields in raw]
-
-
 class Log:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._key = connection.keys.log
-        # Set when this replica appends something that a person may be waiting for.
+        # Set as this replica begins to append something that a person may be waiting for.
         self.urgent = asyncio.Event()
+        # The last few batches by their packed form, so that a leader need not unpack what it has just packed.
+        self._just_packed: dict[bytes, Input] = {}
+
+    def _entries(self, raw: list[Any]) -> list[Entry]:
+        return [
+            Entry(each.decode(), packed, fields[b"skip"], int(fields[b"events"]), self._just_packed.pop(packed, None))
+            for each, fields in raw
+            for packed in (fields[b"input"],)
+        ]
 
     async def append_events(self, events: list[Event]) -> list[int]:
         """Returns the indexes of the duplicates, once the rest are as safe as this Redis can make them."""
+        if not URGENT_KINDS.isdisjoint(map(_KIND, events)):
+            self.urgent.set()
+        packed = pack(batch := Events(events))
+        self._just_packed[packed] = batch
+        if len(self._just_packed) > _KEPT_BATCHES:
+            del self._just_packed[next(iter(self._just_packed))]
         (_, backlog, duplicates), is_replicated = await self._connection.replicated_script(
-            "append_events", pack(Events(events)), fingerprints(events)
+            "append_events", packed, fingerprints(events)
         )
         self._connection.status = self._connection.status._replace(backlog=backlog)
-        if any(event.kind in URGENT_KINDS for event in events):
-            self.urgent.set()
         if not is_replicated:
             raise StoreUnavailableError("Redis's replicas did not confirm the write")
         return list(duplicates)
@@ -67,8 +80,8 @@ class Log:
 
     async def append_replicated(self, happened: Input) -> tuple[str, bool]:
         """Also returns whether the entry would survive a failover."""
-        entry_id, is_replicated = await self._connection.replicated_script("append_input", pack(happened))
         self.urgent.set()
+        entry_id, is_replicated = await self._connection.replicated_script("append_input", pack(happened))
         return entry_id.decode(), is_replicated
 
     async def holds(self, entry_id: str) -> bool:
@@ -78,7 +91,7 @@ class Log:
         """The next entries, as soon as there are any, and whether they reach the end of the log."""
         block = max(1, round(wait_s * 1000))
         found = await self._connection.call(lambda redis: redis.xread({self._key: after}, count=_PAGE, block=block))
-        entries = _entries(found[0][1]) if found else []
+        entries = self._entries(found[0][1]) if found else []
         return entries, len(entries) < _PAGE
 
     async def last_id(self) -> str:
@@ -98,7 +111,9 @@ class Log:
             after = page[-1].id
 
     async def _page(self, after: str, last: str) -> list[Entry]:
-        return _entries(await self._connection.call(lambda redis: redis.xrange(self._key, f"({after}", last, _PAGE)))
+        return self._entries(
+            await self._connection.call(lambda redis: redis.xrange(self._key, f"({after}", last, _PAGE))
+        )
 
     async def trim(self, keep_s: float, max_bytes: int) -> None:
         oldest_ms = int((self._connection.now() - keep_s) * 1000)
