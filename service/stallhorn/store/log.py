@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     packed: bytes
     skipped: bytes
     event_count: int
-    unpacked: Input | None
+    unpacked: Input | None = None
 
     def input(self) -> Input:
         happened = self.unpacked or unpack_input(self.packed)
@@ -41,6 +41,10 @@ class Entry(NamedTuple):
             duplicates = set(map(int, self.skipped.split(b",")))
             happened.events = [event for index, event in enumerate(happened.events) if index not in duplicates]
         return happened
+
+
+def _entries(raw: list[Any]) -> list[Entry]:
+    return [Entry(each.decode(), fields[b"input"], fields[b"skip"], int(fields[b"events"])) for each, fields in raw]
 
 
 class Log:
@@ -51,13 +55,6 @@ class Log:
         self.urgent = asyncio.Event()
         # The last few batches by their packed form, so that a leader need not unpack what it has just packed.
         self._just_packed: dict[bytes, Input] = {}
-
-    def _entries(self, raw: list[Any]) -> list[Entry]:
-        return [
-            Entry(each.decode(), packed, fields[b"skip"], int(fields[b"events"]), self._just_packed.pop(packed, None))
-            for each, fields in raw
-            for packed in (fields[b"input"],)
-        ]
 
     async def append_events(self, events: list[Event]) -> list[int]:
         """Returns the indexes of the duplicates, once the rest are as safe as this Redis can make them."""
