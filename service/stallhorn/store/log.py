@@ -88,7 +88,8 @@ class Log:
         """The next entries, as soon as there are any, and whether they reach the end of the log."""
         block = max(1, round(wait_s * 1000))
         found = await self._connection.call(lambda redis: redis.xread({self._key: after}, count=_PAGE, block=block))
-        entries = self._entries(found[0][1]) if found else []
+        entries = _entries(found[0][1]) if found else []
+        entries = [each._replace(unpacked=self._just_packed.pop(each.packed, None)) for each in entries]
         return entries, len(entries) < _PAGE
 
     async def last_id(self) -> str:
@@ -108,9 +109,7 @@ class Log:
             after = page[-1].id
 
     async def _page(self, after: str, last: str) -> list[Entry]:
-        return self._entries(
-            await self._connection.call(lambda redis: redis.xrange(self._key, f"({after}", last, _PAGE))
-        )
+        return _entries(await self._connection.call(lambda redis: redis.xrange(self._key, f"({after}", last, _PAGE)))
 
     async def trim(self, keep_s: float, max_bytes: int) -> None:
         oldest_ms = int((self._connection.now() - keep_s) * 1000)

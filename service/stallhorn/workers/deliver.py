@@ -56,7 +56,8 @@ class Deliverer:
     def __init__(self, service: Service, directory: Directory, may_send: Callable[[], bool]) -> None:
         self._service, self._directory, self._may_send = service, directory, may_send
         self._state = service.state
-        self._taken_over_at = service.now()
+        # Nothing is sent before it is committed, so a new store has had no earlier sender.
+        self._taken_over_at = service.now() if service.journal.head else 0.0
         self._lanes: dict[str, Lane] = {}
         self._later: list[tuple[float, str]] = []
         self._later_at: dict[str, float] = {}
