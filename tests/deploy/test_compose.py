@@ -42,6 +42,8 @@ def test_the_example_dag_pages_by_itself_and_its_fix_resolves_the_page(services,
         with Airflow(tmp_path / "airflow", dags=dags, env=env, components=components) as airflow:
             wait_until(lambda: pages("open"), "the page", timeout=240)
             assert "shop_orders.load_orders failed on try 2 of 2: ConnectionRefusedError" in service.output
+            # The page leaves before Airflow has stored the failure, and a clear takes only failed tasks.
+            airflow.wait_for_run("shop_orders", "scheduled__2026-01-01T00:00:00+00:00")
             airflow.api("POST", "/variables", {"key": "warehouse", "value": "up"})
             airflow.api("POST", "/dags/shop_orders/clearTaskInstances", {"dry_run": False})
             wait_until(lambda: pages("resolve"), "the page to resolve", timeout=240)
